@@ -1,0 +1,1 @@
+//! Tagged messages between the processes of a parallel job.

@@ -1,0 +1,1 @@
+//! Matchwire as an Open MPI component.

@@ -1,0 +1,1 @@
+//! Memory layouts compiled to resumable pack and unpack plans.

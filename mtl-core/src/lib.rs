@@ -1,0 +1,1 @@
+//! Matchwire's transport trait, matcher and protocols.

@@ -1,0 +1,1 @@
+//! Matchwire's shared-memory link.
