@@ -1,1 +1,30 @@
-//! Matchwire's transport trait, matcher and protocols.
+//! Matchwire's transport: the contract, and the protocols that turn a byte mover into it.
+//!
+//! Programs use the `matchwire` crate. This one is for runtimes that drive a transport from their
+//! own loop, and for authors of back ends.
+//!
+//! - [`Mtl`] is a tag-matching transport. Its doc comments are the contract.
+//! - [`Link`] moves frames and knows nothing of tags. [`Engine`] makes an [`Mtl`] of any link.
+//!
+//! The crate makes no system call and reads no clock, so a test can run it deterministically.
+
+mod bits;
+mod buffer;
+mod engine;
+mod error;
+mod fields;
+mod link;
+mod matcher;
+mod mtl;
+mod wire;
+
+pub use bits::{MatchBits, Pattern, Peer};
+pub use buffer::{Piece, RecvBuf, SendBuf};
+pub use engine::{Engine, EngineConfig};
+pub use error::{Error, Result};
+pub use fields::{BitLayout, Context, Rank, Tag};
+pub use link::{Event, Link, MAX_HEADER_WORDS};
+pub use mtl::{
+    Cancel, Completion, Message, Mtl, Progress, RequestId, SendMode, Started, Status, Token,
+    Traffic,
+};

@@ -1,0 +1,217 @@
+//! The caller's memory while a request is in flight.
+//!
+//! Making a buffer from a pointer is the one unsafe step of using a transport. It carries the
+//! promise that the memory outlives the request, so the rest of the crate is safe code.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use datatype::Plan;
+
+/// Where the bytes of a message lie.
+#[derive(Debug)]
+struct Region {
+    base: *mut u8,
+    len: usize,
+    plan: Option<Arc<Plan>>,
+}
+
+// SAFETY: a region stands for a borrow of plain bytes, which any thread may hold.
+unsafe impl Send for Region {}
+
+impl Region {
+    #[inline]
+    fn contiguous(base: *mut u8, len: usize) -> Self {
+        // Slices may not be null, even when they are empty.
+        Self { base: if len == 0 { ptr::dangling_mut() } else { base }, len, plan: None }
+    }
+
+    fn planned(base: *mut u8, plan: Arc<Plan>, count: usize) -> Self {
+        let len = plan.size().checked_mul(count).expect("a message's length fits in usize");
+        match plan.contiguous(count) {
+            Some(start) => Self::contiguous(base.wrapping_offset(start), len),
+            None => Self { base, len, plan: Some(plan) },
+        }
+    }
+}
+
+/// The data of a send.
+#[derive(Debug)]
+pub struct SendBuf {
+    region: Region,
+    /// Keeps alive the memory that `region` points to, when that is not the caller's.
+    _owner: Option<Arc<Vec<u8>>>,
+}
+
+impl SendBuf {
+    /// `len` bytes at `base`, which may be null if `len` is zero.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay readable and unchanged for as long as the buffer is used: once it is
+    /// given to an [`Mtl`](crate::Mtl), until the request completes or is detached, or the
+    /// endpoint is dropped.
+    #[inline]
+    pub unsafe fn from_raw(base: *const u8, len: usize) -> Self {
+        Self { region: Region::contiguous(base.cast_mut(), len), _owner: None }
+    }
+
+    /// `count` elements laid out by `plan` from `base`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::from_raw`], for every byte that the elements cover.
+    ///
+    /// # Panics
+    ///
+    /// If the packed length overflows `usize`.
+    pub unsafe fn from_plan(base: *const u8, plan: Arc<Plan>, count: usize) -> Self {
+        Self { region: Region::planned(base.cast_mut(), plan, count), _owner: None }
+    }
+
+    /// The message's length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.region.len
+    }
+
+    /// Whether the message has no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A range of the packed message.
+    ///
+    /// # Panics
+    ///
+    /// If the range is not inside the message.
+    #[inline]
+    pub fn piece(&self, range: Range<usize>) -> Piece<'_> {
+        assert!(range.start <= range.end && range.end <= self.len());
+        let Region { base, plan, .. } = &self.region;
+        Piece { base: *base, plan: plan.as_deref(), offset: range.start, len: range.len() }
+    }
+
+    /// A buffer that owns a packed copy of this one, or `None` if memory for it is refused.
+    pub fn try_to_owned(&self) -> Option<Self> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.len()).ok()?;
+        bytes.resize(self.len(), 0);
+        self.piece(0..self.len()).copy_to(&mut bytes);
+        Some(bytes.into())
+    }
+}
+
+impl From<Vec<u8>> for SendBuf {
+    fn from(bytes: Vec<u8>) -> Self {
+        let owner = Arc::new(bytes);
+        let region = Region::contiguous(owner.as_ptr().cast_mut(), owner.len());
+        Self { region, _owner: Some(owner) }
+    }
+}
+
+/// The payload of one frame: a range of a [`SendBuf`], not yet packed.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece<'a> {
+    base: *const u8,
+    plan: Option<&'a Plan>,
+    offset: usize,
+    len: usize,
+}
+
+impl<'a> Piece<'a> {
+    /// The payload of a frame that has only a header.
+    pub const EMPTY: Self = Self { base: ptr::dangling(), plan: None, offset: 0, len: 0 };
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The bytes in place, unless they have to be packed.
+    #[inline]
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        // SAFETY: the range is inside a contiguous buffer that is readable while it is borrowed.
+        let bytes = || unsafe { slice::from_raw_parts(self.base.add(self.offset), self.len) };
+        self.plan.is_none().then(bytes)
+    }
+
+    /// Packs the bytes into `out`.
+    ///
+    /// # Panics
+    ///
+    /// If `out` has another length.
+    #[inline]
+    pub fn copy_to(&self, out: &mut [u8]) {
+        assert!(out.len() == self.len);
+        match self.plan {
+            // SAFETY: the range is inside the buffer, which is readable while it is borrowed.
+            Some(plan) => unsafe { plan.pack_raw(self.base, self.offset, out) },
+            // SAFETY: as above, and `out` is exclusive, so the two do not overlap.
+            None => unsafe {
+                self.base.add(self.offset).copy_to_nonoverlapping(out.as_mut_ptr(), self.len)
+            },
+        }
+    }
+}
+
+/// The memory that a receive fills.
+#[derive(Debug)]
+pub struct RecvBuf(Region);
+
+impl RecvBuf {
+    /// Room for `len` bytes at `base`, which may be null if `len` is zero.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay writable, and nothing else may touch them, for as long as the buffer
+    /// is used: once it is given to an [`Mtl`](crate::Mtl), until the request completes or the
+    /// endpoint is dropped.
+    #[inline]
+    pub unsafe fn from_raw(base: *mut u8, len: usize) -> Self {
+        Self(Region::contiguous(base, len))
+    }
+
+    /// Room for `count` elements laid out by `plan` from `base`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::from_raw`], for every byte that the elements cover.
+    ///
+    /// # Panics
+    ///
+    /// If the packed length overflows `usize`.
+    pub unsafe fn from_plan(base: *mut u8, plan: Arc<Plan>, count: usize) -> Self {
+        Self(Region::planned(base, plan, count))
+    }
+
+    /// The longest message that fits.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.len
+    }
+
+    /// Unpacks `bytes` as the message's bytes from `offset` on, and drops those that do not fit.
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let Some(room) = self.capacity().checked_sub(offset) else { return };
+        let bytes = &bytes[..bytes.len().min(room)];
+        match &self.0.plan {
+            // SAFETY: the range is inside the buffer, which is ours to write.
+            Some(plan) => unsafe { plan.unpack_raw(self.0.base, offset, bytes) },
+            // SAFETY: as above, and nothing else refers to the buffer, so the two do not overlap.
+            None => unsafe {
+                self.0.base.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+            },
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The sending side: what waits for room in the link, and the order in which it leaves.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::peers::PeerState;
+use super::table::Table;
+use super::{BURST, Engine, State, credit, eager, rendezvous};
+use crate::wire::Header;
+use crate::{
+    Error, Link, Peer, Piece, RequestId, Result, SendBuf, SendMode, Started, Status, Token,
+};
+
+pub(super) struct Send {
+    pub status: Status,
+    pub data: SendBuf,
+    pub mode: SendMode,
+    pub token: Token,
+    pub stage: Stage,
+    /// How much of the payload has left.
+    pub sent: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// No frame has left.
+    Queued,
+    /// The first frames of an eager message have left.
+    Continuing,
+    /// The receiver has the envelope, and will answer `Matched` or `Declined`.
+    Unmatched,
+    /// The receiver has asked for the payload.
+    Pulled { receive: u64, wanted: usize },
+}
+
+/// What one attempt to move a send along came to.
+#[derive(PartialEq, Eq)]
+pub(super) enum Step {
+    /// The link is full, or credit has been asked for.
+    Blocked,
+    /// A frame left, and there are more.
+    Continued,
+    /// The send leaves its queue, to wait for an answer.
+    Unmatched,
+    /// The last frame left.
+    Finished,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// Answers to the peer. They go first, so that a backlog here holds up nothing there.
+    pub answers: VecDeque<Header>,
+    /// Sends whose envelopes have to leave in this order.
+    pub ordered: VecDeque<usize>,
+    /// Sends that have been matched, and whose payload is wanted.
+    pub pulled: VecDeque<usize>,
+    /// Whether the peer is in `State::backlogged`.
+    listed: bool,
+}
+
+impl Outbox {
+    fn is_empty(&self) -> bool {
+        self.answers.is_empty() && self.ordered.is_empty() && self.pulled.is_empty()
+    }
+}
+
+impl Send {
+    /// The next fragment of the first `end` bytes.
+    #[inline]
+    pub fn fragment(&self, link: &impl Link, end: usize) -> Piece<'_> {
+        let most = link.fragment_len(self.status.peer, end);
+        self.data.piece(self.sent..self.sent + most.min(end - self.sent))
+    }
+
+    /// Sends the next fragment of the first `end` bytes.
+    #[inline]
+    pub fn stream(&mut self, link: &mut impl Link, header: Header, end: usize) -> Step {
+        let fragment = self.fragment(link, end);
+        if !header.send(link, self.status.peer, fragment) {
+            return Step::Blocked;
+        }
+        self.sent += fragment.len();
+        if self.sent == end { Step::Finished } else { Step::Continued }
+    }
+}
+
+impl State {
+    /// The peer's outbox, marked to be flushed.
+    pub(super) fn outbox(&mut self, to: Peer) -> &mut Outbox {
+        let outbox = &mut self.peers[to].outbox;
+        if !mem::replace(&mut outbox.listed, true) {
+            self.backlogged.push(to);
+        }
+        outbox
+    }
+
+    pub(super) fn answer(&mut self, to: Peer, header: Header) {
+        if self.peers[to].lost.is_none() {
+            self.outbox(to).answers.push_back(header);
+        }
+    }
+
+    pub(super) fn end_send(&mut self, slot: usize, error: Option<Error>) {
+        let send = self.sends.remove(slot);
+        self.complete(send.token, error.map_or(Ok(send.status), Err));
+    }
+}
+
+impl<L: Link> Engine<L> {
+    /// Starts a send that could not leave as one frame.
+    #[inline(never)]
+    pub(super) fn enqueue(
+        &mut self,
+        status: Status,
+        data: SendBuf,
+        mode: SendMode,
+        token: Token,
+    ) -> Result<Started> {
+        if self.state.finalizing {
+            return Err(Error::Finalized);
+        }
+        self.state.peers.alive(status.peer)?.count_sent(status.len);
+        let slot = self.state.sends.insert(Send {
+            status,
+            data,
+            mode,
+            token,
+            stage: Stage::Queued,
+            sent: 0,
+        });
+        let handle = self.state.sends.handle(slot);
+        self.state.outbox(status.peer).ordered.push_back(slot);
+
+        // Sends leave in order, so if this one finishes it is the last to do so.
+        self.flush_ordered(status.peer);
+        if self.state.sends.slot(handle).is_some() {
+            return Ok(Started::Pending(RequestId(handle)));
+        }
+        self.state.completions.pop_back();
+        Ok(Started::Done(status))
+    }
+
+    /// Returns whether any frame left.
+    #[inline]
+    pub(super) fn flush_outboxes(&mut self) -> bool {
+        !self.state.backlogged.is_empty() && self.flush_backlog()
+    }
+
+    #[inline(never)]
+    fn flush_backlog(&mut self) -> bool {
+        let mut moved = false;
+        let mut backlogged = mem::take(&mut self.state.backlogged);
+        backlogged.retain(|&to| {
+            moved |= self.flush_answers(to) | self.flush_ordered(to) | self.flush_pulled(to);
+            let outbox = &mut self.state.peers[to].outbox;
+            outbox.listed = !outbox.is_empty();
+            outbox.listed
+        });
+        self.state.backlogged = backlogged;
+        moved
+    }
+
+    fn flush_answers(&mut self, to: Peer) -> bool {
+        let answers = &mut self.state.peers[to].outbox.answers;
+        let waiting = answers.len();
+        while answers.pop_front_if(|header| header.send(&mut self.link, to, Piece::EMPTY)).is_some()
+        {
+        }
+        answers.len() < waiting
+    }
+
+    fn flush_ordered(&mut self, to: Peer) -> bool {
+        self.flush_queue(to, |outbox| &mut outbox.ordered, step_ordered)
+    }
+
+    fn flush_pulled(&mut self, to: Peer) -> bool {
+        let step = |link: &mut L, _: &mut PeerState, sends: &mut Table<Send>, slot| {
+            rendezvous::step(link, &mut sends[slot])
+        };
+        self.flush_queue(to, |outbox| &mut outbox.pulled, step)
+    }
+
+    #[inline]
+    fn flush_queue(
+        &mut self,
+        to: Peer,
+        queue: impl Fn(&mut Outbox) -> &mut VecDeque<usize>,
+        step: impl Fn(&mut L, &mut PeerState, &mut Table<Send>, usize) -> Step,
+    ) -> bool {
+        for frames in 0..BURST {
+            let peer = &mut self.state.peers[to];
+            let Some(&slot) = queue(&mut peer.outbox).front() else { return frames > 0 };
+            match step(&mut self.link, peer, &mut self.state.sends, slot) {
+                Step::Blocked => return frames > 0,
+                Step::Continued => {}
+                Step::Unmatched => {
+                    queue(&mut peer.outbox).pop_front();
+                    self.state.sends[slot].stage = Stage::Unmatched;
+                }
+                Step::Finished => {
+                    queue(&mut peer.outbox).pop_front();
+                    self.state.end_send(slot, None);
+                }
+            }
+        }
+        true
+    }
+}
+
+/// Chooses the protocol for the send at the head of the queue, and moves it along.
+fn step_ordered(
+    link: &mut impl Link,
+    peer: &mut PeerState,
+    sends: &mut Table<Send>,
+    slot: usize,
+) -> Step {
+    let handle = sends.handle(slot);
+    let send = &mut sends[slot];
+    let Status { peer: to, len, .. } = send.status;
+    if send.stage == Stage::Continuing {
+        return send.stream(link, Header::More, len);
+    }
+
+    let (suits_eager, need) = (eager::suits(link, send), credit::cost(len));
+    let step = if suits_eager && need <= peer.credit.bytes {
+        eager::open(link, &mut peer.credit, send, handle)
+    } else if suits_eager && peer.credit.refused == 0 {
+        peer.credit.asked =
+            peer.credit.asked || Header::Starved { need }.send(link, to, Piece::EMPTY);
+        Step::Blocked
+    } else {
+        rendezvous::announce(link, send, handle)
+    };
+    if step != Step::Blocked {
+        peer.credit.refused = peer.credit.refused.saturating_sub(1);
+    }
+    step
+}

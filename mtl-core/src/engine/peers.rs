@@ -1,0 +1,162 @@
+//! What the engine knows of each peer. One that is never used costs a few words.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use super::Engine;
+use super::credit::{Account, Credit};
+use super::eager::Inflow;
+use super::outbox::Outbox;
+use crate::{Error, Link, Peer, Result, Traffic, wire};
+
+pub(super) struct PeerState {
+    /// What we may send to it.
+    pub credit: Credit,
+    pub outbox: Outbox,
+    /// What it may send to us.
+    pub account: Account,
+    /// The eager message of which only a part has arrived.
+    pub inflow: Option<Inflow>,
+    pub traffic: Traffic,
+    pub lost: Option<Arc<str>>,
+}
+
+struct Known {
+    backend: &'static str,
+    /// The credit that each side has before it is given any.
+    their_floor: u32,
+    our_floor: u32,
+    state: Option<Box<PeerState>>,
+}
+
+#[derive(Default)]
+pub(super) struct Peers(Vec<Option<Known>>);
+
+impl Peers {
+    /// The state of a peer that is in use.
+    #[inline]
+    pub fn active(&mut self, peer: Peer) -> Option<&mut PeerState> {
+        self.0.get_mut(peer.index())?.as_mut()?.state.as_deref_mut()
+    }
+
+    /// The state of a peer that is known and not lost.
+    #[inline]
+    pub fn alive(&mut self, peer: Peer) -> Result<&mut PeerState> {
+        let Some(Some(known)) = self.0.get_mut(peer.index()) else {
+            return Err(Error::UnknownPeer(peer));
+        };
+        let state = known.activate();
+        match &state.lost {
+            Some(cause) => Err(Error::PeerLost { peer, cause: Arc::clone(cause) }),
+            None => Ok(state),
+        }
+    }
+
+    pub fn traffic(&self) -> Vec<(&'static str, Traffic)> {
+        let mut totals: Vec<(&'static str, Traffic)> = Vec::new();
+        for known in self.0.iter().flatten() {
+            let at =
+                totals.iter().position(|(name, _)| *name == known.backend).unwrap_or_else(|| {
+                    totals.push((known.backend, Traffic::default()));
+                    totals.len() - 1
+                });
+            let (total, own) = (
+                &mut totals[at].1,
+                known.state.as_ref().map(|state| state.traffic).unwrap_or_default(),
+            );
+            total.sent += own.sent;
+            total.sent_bytes += own.sent_bytes;
+            total.received += own.received;
+            total.received_bytes = total.received_bytes.wrapping_add(own.received_bytes);
+        }
+        totals
+    }
+}
+
+impl Known {
+    #[inline]
+    fn activate(&mut self) -> &mut PeerState {
+        self.state.get_or_insert_with(|| PeerState::new(self.their_floor, self.our_floor))
+    }
+}
+
+impl PeerState {
+    #[cold]
+    fn new(their_floor: u32, our_floor: u32) -> Box<Self> {
+        Box::new(Self {
+            credit: Credit::new(their_floor as usize),
+            outbox: Outbox::default(),
+            account: Account::new(our_floor as usize),
+            inflow: None,
+            traffic: Traffic::default(),
+            lost: None,
+        })
+    }
+
+    #[inline]
+    pub fn count_sent(&mut self, len: usize) {
+        self.traffic.sent += 1;
+        self.traffic.sent_bytes += len as u64;
+    }
+
+    #[inline]
+    pub fn count_received(&mut self, len: usize) {
+        self.traffic.received += 1;
+        // The length is the peer's word, and may be anything.
+        self.traffic.received_bytes = self.traffic.received_bytes.wrapping_add(len as u64);
+    }
+}
+
+impl Index<Peer> for Peers {
+    type Output = PeerState;
+
+    #[inline]
+    fn index(&self, peer: Peer) -> &PeerState {
+        self.0[peer.index()]
+            .as_ref()
+            .and_then(|known| known.state.as_deref())
+            .expect("the peer is in use")
+    }
+}
+
+impl IndexMut<Peer> for Peers {
+    #[inline]
+    fn index_mut(&mut self, peer: Peer) -> &mut PeerState {
+        self.0[peer.index()].as_mut().expect("a link reports only peers that were added").activate()
+    }
+}
+
+/// An engine's address: the wire version, the credit that every sender starts with, and the link's.
+pub(super) fn address(floor: u32, link: &[u8]) -> Vec<u8> {
+    [&wire::VERSION.to_le_bytes()[..], &floor.to_le_bytes(), link].concat()
+}
+
+impl<L: Link> Engine<L> {
+    pub(super) fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        let Peers(known) = &mut self.state.peers;
+        if peer.0 >= Peer::LIMIT {
+            return Err(Error::out_of_range("rank", peer.0, Peer::LIMIT));
+        }
+        if matches!(known.get(peer.index()), Some(Some(_))) {
+            return Err(Error::bad_address(peer, "it was added before"));
+        }
+        let too_short = || Error::bad_address(peer, "its address is too short");
+        let (&version, rest) = address.split_first_chunk().ok_or_else(too_short)?;
+        let (version, ours) = (u16::from_le_bytes(version), wire::VERSION);
+        if version != ours {
+            let cause = format!("it speaks wire version {version} and this process speaks {ours}");
+            return Err(Error::bad_address(peer, cause));
+        }
+        let (&floor, link_address) = rest.split_first_chunk().ok_or_else(too_short)?;
+        self.link.add_peer(peer, link_address)?;
+
+        known.resize_with(known.len().max(peer.index() + 1), || None);
+        known[peer.index()] = Some(Known {
+            backend: self.link.backend(peer),
+            their_floor: u32::from_le_bytes(floor),
+            our_floor: self.state.budget.reserve_floor(),
+            state: None,
+        });
+        Ok(())
+    }
+}

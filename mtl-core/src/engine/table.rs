@@ -1,0 +1,68 @@
+//! Requests by slot, with handles that outsiders can hold.
+
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+/// Tables count their serial numbers in steps of this, each from a different start, so that no
+/// table takes another's handle for its own.
+const SERIAL_STEP: u32 = 4;
+
+/// A slab whose handles carry a serial number, so that a stale one names nothing.
+pub(super) struct Table<T> {
+    entries: Slab<(u32, T)>,
+    serial: u32,
+}
+
+impl<T> Table<T> {
+    pub fn new(first_serial: u32) -> Self {
+        debug_assert!(first_serial < SERIAL_STEP);
+        Self { entries: Slab::new(), serial: first_serial }
+    }
+
+    #[inline]
+    pub fn insert(&mut self, value: T) -> usize {
+        self.serial = self.serial.wrapping_add(SERIAL_STEP);
+        self.entries.insert((self.serial, value))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: usize) -> T {
+        self.entries.remove(slot).1
+    }
+
+    #[inline]
+    pub fn handle(&self, slot: usize) -> u64 {
+        u64::from(self.entries[slot].0) << 32 | slot as u64
+    }
+
+    #[inline]
+    pub fn slot(&self, handle: u64) -> Option<usize> {
+        let slot = handle as u32 as usize;
+        (self.entries.get(slot)?.0 == (handle >> 32) as u32).then_some(slot)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn slots_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<usize> {
+        self.entries.iter().filter(|(_, (_, value))| wanted(value)).map(|(slot, _)| slot).collect()
+    }
+}
+
+impl<T> Index<usize> for Table<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, slot: usize) -> &T {
+        &self.entries[slot].1
+    }
+}
+
+impl<T> IndexMut<usize> for Table<T> {
+    #[inline]
+    fn index_mut(&mut self, slot: usize) -> &mut T {
+        &mut self.entries[slot].1
+    }
+}
