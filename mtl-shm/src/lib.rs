@@ -1,1 +1,17 @@
-//! Matchwire's shared-memory link.
+//! Matchwire's link between the processes of one host.
+//!
+//! [`ShmLink`] is a [`Link`](mtl_core::Link): give it to an [`Engine`](mtl_core::Engine).
+//!
+//! On its first send to a peer, a process makes a ring in anonymous shared memory and hands it
+//! over through a local socket. From then on no message makes a system call. Nothing is kept in
+//! a file system, no process reads another's private memory, and no descriptor is held per peer.
+
+mod address;
+mod cpu;
+mod door;
+mod lanes;
+mod link;
+mod ring;
+mod segment;
+
+pub use link::{ShmConfig, ShmLink};

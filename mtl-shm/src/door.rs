@@ -1,0 +1,154 @@
+//! The sockets through which rings are handed over, and by which a link is seen to be alive.
+//!
+//! They have abstract names, so they vanish with their process. Such a name has no permissions:
+//! each side checks that the other is the same user before a ring changes hands.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use rustix::process::geteuid;
+
+use crate::address::LinkId;
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+pub(crate) struct Door {
+    id: LinkId,
+    listener: OwnedFd,
+    /// Carries nothing. Connecting to it succeeds exactly while this link exists, and unlike
+    /// connecting to the listener leaves nothing in a queue.
+    _beacon: OwnedFd,
+    prober: OwnedFd,
+    /// Connections whose ring has not been taken yet.
+    visitors: Vec<OwnedFd>,
+    short_of_files: bool,
+}
+
+/// What came of offering a ring.
+pub(crate) enum Offer {
+    /// It is queued at the peer, and stays there even if this process ends.
+    Made,
+    TryLater,
+    NobodyThere,
+}
+
+fn name(id: &LinkId) -> SocketAddrUnix {
+    let name = format!("matchwire-shm-{:032x}", u128::from_be_bytes(*id));
+    SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the name is short")
+}
+
+fn socket(kind: SocketType) -> rustix::io::Result<OwnedFd> {
+    net::socket_with(AddressFamily::UNIX, kind, FLAGS, None)
+}
+
+fn is_same_user(connection: &OwnedFd) -> bool {
+    net::sockopt::socket_peercred(connection).is_ok_and(|peer| peer.uid == geteuid())
+}
+
+impl Door {
+    pub fn open(id: LinkId) -> io::Result<Self> {
+        let (listener, beacon) = (socket(SocketType::SEQPACKET)?, socket(SocketType::DGRAM)?);
+        net::bind(&listener, &name(&id))?;
+        net::listen(&listener, i32::MAX)?;
+        net::bind(&beacon, &name(&id))?;
+        let prober = socket(SocketType::DGRAM)?;
+        Ok(Self {
+            id,
+            listener,
+            _beacon: beacon,
+            prober,
+            visitors: Vec::new(),
+            short_of_files: false,
+        })
+    }
+
+    pub fn is_open(&self, peer: &LinkId) -> bool {
+        net::connect(&self.prober, &name(peer)) != Err(Errno::CONNREFUSED)
+    }
+
+    pub fn offer(&self, peer: &LinkId, ring: &OwnedFd) -> io::Result<Offer> {
+        let connection = socket(SocketType::SEQPACKET)?;
+        let connected = net::connect(&connection, &name(peer));
+        if connected.is_ok() && !is_same_user(&connection) {
+            return Err(io::Error::other("it runs as another user"));
+        }
+        let (files, mut space) =
+            ([ring.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let hello = [IoSlice::new(&self.id)];
+        match connected
+            .and_then(|()| net::sendmsg(&connection, &hello, &mut control, SendFlags::NOSIGNAL))
+        {
+            Ok(_) => Ok(Offer::Made),
+            // The kernel limits both a listener's queue and a user's descriptors in flight.
+            Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::INTR) => Ok(Offer::TryLater),
+            Err(Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE) => Ok(Offer::NobodyThere),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Gives `take` each ring that has been offered, with its sender. Returns `false` if some
+    /// have to wait because the process is out of descriptors.
+    pub fn collect(&mut self, mut take: impl FnMut(LinkId, OwnedFd)) -> bool {
+        let mut short_of_files = false;
+        let mut must_wait = |visitor: &OwnedFd| match peek_offer(visitor) {
+            Ok((sender, ring)) => {
+                take(sender, ring);
+                false
+            }
+            Err(error) => {
+                short_of_files |= error == Errno::MFILE;
+                matches!(error, Errno::AGAIN | Errno::MFILE)
+            }
+        };
+        self.visitors.retain(&mut must_wait);
+        // Polling is several times cheaper than an accept that finds nobody.
+        let mut accepted_all = true;
+        while accepted_all
+            && poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&Timespec::default()))
+                != Ok(0)
+        {
+            match net::accept_with(&self.listener, FLAGS) {
+                Ok(visitor) if is_same_user(&visitor) && must_wait(&visitor) => {
+                    self.visitors.push(visitor)
+                }
+                Ok(_) | Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
+                Err(_) => accepted_all = false,
+            }
+        }
+        short_of_files |= !accepted_all;
+        if short_of_files && !self.short_of_files {
+            tracing::warn!(
+                "messages from a new peer wait for two free file descriptors; see `ulimit -n`"
+            );
+        }
+        self.short_of_files = short_of_files;
+        !short_of_files
+    }
+}
+
+/// Peeks, because a plain read would destroy a ring that there is no descriptor for.
+fn peek_offer(visitor: &OwnedFd) -> rustix::io::Result<(LinkId, OwnedFd)> {
+    let (mut sender, mut space) =
+        (LinkId::default(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
+    let hello = net::recvmsg(visitor, &mut [IoSliceMut::new(&mut sender)], &mut control, flags)?;
+    let ring = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    match ring {
+        Some(ring) if hello.bytes == sender.len() => Ok((sender, ring)),
+        None if hello.flags.contains(ReturnFlags::CTRUNC) => Err(Errno::MFILE),
+        _ => Err(Errno::PROTO),
+    }
+}

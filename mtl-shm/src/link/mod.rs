@@ -1,0 +1,197 @@
+//! The link itself: the path that every frame takes.
+
+mod upkeep;
+
+use std::collections::HashMap;
+use std::io;
+use std::task::Poll;
+
+use mtl_core::{Error, Event, Link, Peer, Piece, Result};
+use rustix::process::Pid;
+
+use self::upkeep::Upkeep;
+use crate::address::{Address, LinkId};
+use crate::door::Door;
+use crate::lanes::Lanes;
+use crate::ring::{Corrupt, Memory, Writer};
+use crate::segment::Segment;
+
+/// What every ring takes as one payload.
+const NARROW_PAYLOAD: usize = Segment::NARROW.longest_payload();
+/// How many of a process's outgoing rings may be wide, which bounds the memory of an all-to-all.
+const MOST_WIDE_RINGS: usize = 32;
+
+/// The settings of a [`ShmLink`].
+#[derive(Clone, Copy, Debug)]
+pub struct ShmConfig {
+    /// The longest message that is sent without waiting for its receive.
+    pub eager_limit: usize,
+}
+
+impl Default for ShmConfig {
+    fn default() -> Self {
+        Self { eager_limit: 128 << 10 }
+    }
+}
+
+struct Neighbour {
+    id: LinkId,
+    pid: Option<Pid>,
+    standing: Standing,
+    writer: Option<Box<Writer<Segment>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Unused,
+    Watched,
+    /// Its last frames are being read.
+    Leaving,
+    Gone,
+}
+
+/// A [`Link`] over shared memory, to the processes of the same user on the same host.
+pub struct ShmLink {
+    config: ShmConfig,
+    address: Address,
+    door: Door,
+    neighbours: Vec<Option<Neighbour>>,
+    peers_by_id: HashMap<LinkId, Peer>,
+    lanes: Lanes,
+    wide_rings: usize,
+    upkeep: Upkeep,
+}
+
+impl ShmLink {
+    /// The name that settings and statistics use.
+    pub const NAME: &str = "shm";
+
+    /// A link with no peers yet.
+    pub fn open(config: ShmConfig) -> io::Result<Self> {
+        let address = Address::generate()?;
+        Ok(Self {
+            config,
+            address,
+            door: Door::open(address.id)?,
+            neighbours: Vec::new(),
+            peers_by_id: HashMap::new(),
+            lanes: Lanes::default(),
+            wide_rings: 0,
+            upkeep: Upkeep::default(),
+        })
+    }
+
+    #[inline]
+    fn neighbour(&mut self, peer: Peer) -> &mut Neighbour {
+        self.neighbours[peer.index()].as_mut().expect("the peer was added")
+    }
+
+    /// For a payload that a narrow ring would slow down, or that found no room.
+    #[inline(never)]
+    fn send_slowly(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
+        if self.neighbour(to).writer.is_none() {
+            self.connect(to);
+        }
+        let may_widen = self.wide_rings < MOST_WIDE_RINGS;
+        let Some(writer) = &mut self.neighbour(to).writer else { return false };
+        let sent = writer.push(header, payload);
+        let is_cramped = payload.len() >= NARROW_PAYLOAD || (!sent && !writer.lacks_cells());
+        if is_cramped && may_widen && writer.area() == Segment::NARROW {
+            writer.widen();
+            self.wide_rings += 1;
+        }
+        sent
+    }
+}
+
+impl Link for ShmLink {
+    fn address(&self) -> Vec<u8> {
+        bytemuck::bytes_of(&self.address).to_vec()
+    }
+
+    fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        let address: Address = bytemuck::try_pod_read_unaligned(address)
+            .map_err(|_| Error::bad_address(peer, "its address is not a shared-memory one"))?;
+        if !address.shares_host_with(&self.address) {
+            let cause = "it is on another host or in another network namespace, where shared memory does not reach";
+            return Err(Error::bad_address(peer, cause));
+        }
+        if let Some(twin) = self.peers_by_id.get(&address.id) {
+            return Err(Error::bad_address(peer, format!("it has the address of {twin}")));
+        }
+        self.peers_by_id.insert(address.id, peer);
+        self.neighbours.resize_with(self.neighbours.len().max(peer.index() + 1), || None);
+        let pid = address.pid_seen_by(&self.address);
+        self.neighbours[peer.index()] =
+            Some(Neighbour { id: address.id, pid, standing: Standing::Unused, writer: None });
+        self.admit_early_ring(address.id);
+        Ok(())
+    }
+
+    fn remove_peer(&mut self, peer: Peer) {
+        self.release(peer);
+    }
+
+    fn backend(&self, _: Peer) -> &'static str {
+        Self::NAME
+    }
+
+    #[inline]
+    fn watch(&mut self, peer: Peer) {
+        if self.neighbour(peer).standing == Standing::Unused {
+            self.start_watching(peer);
+        }
+    }
+
+    #[inline]
+    fn eager_limit(&self, _: Peer) -> usize {
+        self.config.eager_limit
+    }
+
+    /// Each fragment costs a line crossing, and the receiver starts only after the first one.
+    #[inline]
+    fn fragment_len(&self, peer: Peer, message_len: usize) -> usize {
+        if message_len <= NARROW_PAYLOAD {
+            return NARROW_PAYLOAD;
+        }
+        let writer =
+            self.neighbours[peer.index()].as_ref().and_then(|neighbour| neighbour.writer.as_ref());
+        let longest = writer.map_or(NARROW_PAYLOAD, |writer| writer.area().longest_payload());
+        (message_len / 4).next_multiple_of(4096).clamp(NARROW_PAYLOAD, 32 << 10).min(longest)
+    }
+
+    #[inline]
+    fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
+        if payload.len() < NARROW_PAYLOAD
+            && let Some(writer) = &mut self.neighbour(to).writer
+            && writer.push(header, payload)
+        {
+            return true;
+        }
+        self.send_slowly(to, header, payload)
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Option<Event<'_>> {
+        let mut ready = self.lanes.ready();
+        if self.upkeep.is_due(ready.is_none()) {
+            if let Some(lost) = self.keep_up() {
+                return Some(lost);
+            }
+            ready = self.lanes.ready();
+        }
+        let lane = self.lanes.get(ready?);
+        match lane.reader.take() {
+            Ok(frame) => {
+                frame.map(|(header, payload)| Event::Frame { from: lane.peer, header, payload })
+            }
+            // No frame has an empty header, so the engine gives up on the peer.
+            Err(Corrupt) => Some(Event::Frame { from: lane.peer, header: &[], payload: &[] }),
+        }
+    }
+
+    /// A ring outlives its writer.
+    fn flush(&mut self) -> Poll<()> {
+        Poll::Ready(())
+    }
+}

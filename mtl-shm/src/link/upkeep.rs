@@ -1,0 +1,172 @@
+//! The link's rare work: making rings, taking in those of others, and noticing who has died.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use mtl_core::{Event, Link, Peer};
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{ShmLink, Standing};
+use crate::address::LinkId;
+use crate::door::Offer;
+use crate::ring::{Memory, Writer};
+use crate::segment::Segment;
+
+/// A spinning process looks for new peers once in this many polls. One that polls rarely does so
+/// whenever the kernel's coarse clock has ticked, every few milliseconds.
+const POLLS_PER_UPKEEP: u32 = 4096;
+const ROLL_CALL_NANOS: i64 = 200_000_000;
+
+const ENDED: &str = "it has ended or left the job";
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    polls_left: u32,
+    last_tick: i64,
+    next_roll_call: i64,
+    watched: Vec<Peer>,
+    leaving: Vec<(Peer, Arc<str>)>,
+    /// Rings from links that have not been added yet.
+    early: HashMap<LinkId, io::Result<Segment>>,
+}
+
+#[inline]
+fn coarse_nanos() -> i64 {
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    now.tv_sec * 1_000_000_000 + now.tv_nsec
+}
+
+impl Upkeep {
+    #[inline]
+    pub fn is_due(&mut self, idle: bool) -> bool {
+        self.polls_left = self.polls_left.saturating_sub(1);
+        self.polls_left == 0 || (idle && coarse_nanos() != self.last_tick)
+    }
+}
+
+impl ShmLink {
+    #[cold]
+    pub(super) fn keep_up(&mut self) -> Option<Event<'static>> {
+        let now = coarse_nanos();
+        if now >= self.upkeep.next_roll_call {
+            self.upkeep.next_roll_call = now + ROLL_CALL_NANOS;
+            self.call_the_roll();
+        }
+        if std::mem::replace(&mut self.upkeep.last_tick, now) != now {
+            self.lanes.review();
+        }
+
+        // After the roll call, so that a dead peer's ring is in before the peer is given up on.
+        let mut offers = Vec::new();
+        let collected_all = self.door.collect(|id, file| offers.push((id, Segment::open(&file))));
+        for (id, ring) in offers {
+            self.admit(id, ring);
+        }
+
+        let has_frame =
+            |peer| self.lanes.iter().any(|lane| lane.peer == peer && lane.reader.has_frame());
+        let drained =
+            self.upkeep.leaving.iter().position(|&(peer, _)| collected_all && !has_frame(peer));
+        self.upkeep.polls_left = if drained.is_some() { 0 } else { POLLS_PER_UPKEEP };
+        let (peer, cause) = self.upkeep.leaving.swap_remove(drained?);
+        self.release(peer);
+        Some(Event::Lost { peer, cause })
+    }
+
+    fn call_the_roll(&mut self) {
+        let closed = self.lanes.iter().filter(|lane| lane.reader.memory().is_closed());
+        let mut absent: Vec<Peer> = closed.map(|lane| lane.peer).collect();
+        absent.extend(self.upkeep.watched.iter().filter(|peer| {
+            self.neighbours[peer.index()].as_ref().is_some_and(|neighbour| {
+                // A forked child keeps its dead parent's sockets open, so ask for the process too.
+                !self.door.is_open(&neighbour.id)
+                    || neighbour.pid.is_some_and(|pid| {
+                        rustix::process::test_kill_process(pid) == Err(Errno::SRCH)
+                    })
+                    || neighbour.writer.as_ref().is_some_and(|writer| writer.memory().is_closed())
+            })
+        }));
+        for peer in absent {
+            self.give_up_on(peer, ENDED);
+        }
+    }
+
+    #[cold]
+    pub(super) fn start_watching(&mut self, peer: Peer) {
+        self.neighbour(peer).standing = Standing::Watched;
+        self.upkeep.watched.push(peer);
+    }
+
+    fn give_up_on(&mut self, peer: Peer, cause: &str) {
+        if self.neighbour(peer).standing == Standing::Watched {
+            self.neighbour(peer).standing = Standing::Leaving;
+            self.upkeep.leaving.push((peer, cause.into()));
+            self.upkeep.polls_left = 0;
+        }
+    }
+
+    /// Makes the ring to `peer`, unless that has to be tried again later.
+    #[cold]
+    pub(super) fn connect(&mut self, peer: Peer) {
+        self.watch(peer);
+        if self.neighbour(peer).standing != Standing::Watched {
+            return;
+        }
+        let id = self.neighbour(peer).id;
+        let offered = Segment::create().and_then(|(segment, file)| {
+            if id == self.address.id {
+                self.admit(id, Segment::open(&file));
+                return Ok((segment, Offer::Made));
+            }
+            Ok((segment, self.door.offer(&id, &file)?))
+        });
+        match offered {
+            Ok((segment, Offer::Made)) => {
+                tracing::debug!(%peer, "ring made");
+                self.neighbour(peer).writer = Some(Box::new(Writer::new(segment)));
+            }
+            Ok((_, Offer::TryLater)) => {}
+            Ok((_, Offer::NobodyThere)) => self.give_up_on(peer, ENDED),
+            Err(error) => {
+                self.give_up_on(peer, &format!("no memory could be shared with it: {error}"))
+            }
+        }
+    }
+
+    pub(super) fn admit_early_ring(&mut self, id: LinkId) {
+        if let Some(ring) = self.upkeep.early.remove(&id) {
+            self.admit(id, ring);
+        }
+    }
+
+    fn admit(&mut self, id: LinkId, ring: io::Result<Segment>) {
+        let Some(&peer) = self.peers_by_id.get(&id) else {
+            self.upkeep.early.insert(id, ring);
+            return;
+        };
+        self.watch(peer);
+        match ring {
+            Ok(segment) if self.neighbour(peer).standing == Standing::Gone => segment.close(),
+            Ok(segment) => self.lanes.add(peer, segment),
+            Err(error) => {
+                self.give_up_on(peer, &format!("its shared memory could not be mapped: {error}"))
+            }
+        }
+    }
+
+    /// Unmaps the peer's rings, and marks them so that the peer gives up on us too.
+    pub(super) fn release(&mut self, peer: Peer) {
+        self.neighbour(peer).standing = Standing::Gone;
+        self.upkeep.watched.retain(|&watched| watched != peer);
+        self.upkeep.leaving.retain(|&(leaving, _)| leaving != peer);
+        if let Some(writer) = self.neighbour(peer).writer.take() {
+            self.wide_rings -= usize::from(writer.area() == Segment::WIDE);
+            writer.memory().close();
+        }
+        while let Some(lane) = self.lanes.remove(peer) {
+            lane.reader.memory().close();
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Runs the ring under loom, and through every pattern of sizes that could leave it stuck.
+
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use mtl_core::SendBuf;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{Area, LINE, Memory, Reader, WORD, Writer};
+use crate::segment::Segment;
+
+const MODEL_LEN: usize = Model::WIDE.start + Model::WIDE.len;
+
+/// A tiny ring in which loom sees every access to every line.
+#[derive(Clone)]
+struct Model(Arc<Shared>);
+
+struct Shared {
+    words: Vec<loom::sync::atomic::AtomicU64>,
+    lines: Vec<loom::cell::UnsafeCell<()>>,
+    bytes: UnsafeCell<[u64; MODEL_LEN / WORD]>,
+}
+
+// SAFETY: loom runs one thread at a time, and fails the test on any race.
+unsafe impl Sync for Shared {}
+
+impl Model {
+    fn new() -> Self {
+        Self(Arc::new(Shared {
+            words: (0..=Self::CELLS).map(|_| Default::default()).collect(),
+            lines: (0..MODEL_LEN / LINE).map(|_| Default::default()).collect(),
+            bytes: UnsafeCell::new([0; _]),
+        }))
+    }
+
+    fn lines(&self, range: &Range<usize>) -> &[loom::cell::UnsafeCell<()>] {
+        &self.0.lines[range.start / LINE..range.end.div_ceil(LINE)]
+    }
+
+    fn slice(&self, range: Range<usize>) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(
+            self.0.bytes.get().cast::<u8>().wrapping_add(range.start),
+            range.len(),
+        )
+    }
+}
+
+impl Memory for Model {
+    const CELLS: usize = 4;
+    const CONSUMED: usize = 4 * LINE;
+    const NARROW: Area = Area { start: 5 * LINE, len: 4 * LINE };
+    const WIDE: Area = Area { start: 9 * LINE, len: 8 * LINE };
+
+    fn load(&self, at: usize, order: Ordering) -> u64 {
+        self.0.words[at / LINE].load(order)
+    }
+
+    fn store(&self, at: usize, value: u64, order: Ordering) {
+        self.0.words[at / LINE].store(value, order);
+    }
+
+    unsafe fn bytes(&self, range: Range<usize>) -> &[u8] {
+        self.lines(&range).iter().for_each(|line| line.with(|_| ()));
+        // SAFETY: `lines` has checked the bounds, and loom the exclusion.
+        unsafe { &*self.slice(range) }
+    }
+
+    unsafe fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        self.lines(&range).iter().for_each(|line| line.with_mut(|_| ()));
+        // SAFETY: as in `bytes`.
+        unsafe { &mut *self.slice(range) }
+    }
+}
+
+fn payload(number: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| (number * 31 + at) as u8).collect()
+}
+
+fn push(writer: &mut Writer<impl Memory>, number: usize, len: usize) -> bool {
+    writer.push(&[number as u64], SendBuf::from(payload(number, len)).piece(0..len))
+}
+
+fn take(reader: &mut Reader<impl Memory>, number: usize, len: usize) -> bool {
+    let frame = reader.take().unwrap();
+    frame
+        .inspect(|&frame| assert_eq!(frame, (&[number as u64][..], &payload(number, len)[..])))
+        .is_some()
+}
+
+fn check_every_interleaving(lens: &'static [usize], widen_before: usize) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let memory = Model::new();
+        let (mut writer, mut reader) = (Writer::new(memory.clone()), Reader::new(memory));
+        let sender = loom::thread::spawn(move || {
+            for (number, &len) in lens.iter().enumerate() {
+                if number == widen_before {
+                    writer.widen();
+                }
+                while !push(&mut writer, number, len) {
+                    loom::thread::yield_now();
+                }
+            }
+        });
+        for (number, &len) in lens.iter().enumerate() {
+            while !take(&mut reader, number, len) {
+                loom::thread::yield_now();
+            }
+        }
+        sender.join().unwrap();
+    });
+}
+
+#[test]
+fn loom_finds_no_race_when_cells_are_reused() {
+    check_every_interleaving(&[8, 0, 48, 8, 1, 8], usize::MAX);
+}
+
+#[test]
+fn loom_finds_no_race_when_the_data_area_wraps() {
+    check_every_interleaving(&[64, 64, 49, 64, 64], usize::MAX);
+}
+
+#[test]
+fn loom_finds_no_race_when_the_ring_widens() {
+    check_every_interleaving(&[64, 128, 128, 128, 100, 128], 1);
+}
+
+#[test]
+fn a_control_word_that_points_outside_is_refused() {
+    let (segment, _file) = Segment::create().unwrap();
+    segment.store(0, u64::MAX << 16 | 1, Ordering::Release);
+    assert!(Reader::new(segment).take().is_err());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn the_writer_lacks_room_only_while_frames_are_unread(
+        frames in prop::collection::vec((0.0..=1.0f64, 0..4usize), 1..1200),
+        exponent in 0..12,
+        widen_before in 0..600usize,
+    ) {
+        let (segment, file) = Segment::create().unwrap();
+        let (mut writer, mut reader) = (Writer::new(segment), Reader::new(Segment::open(&file).unwrap()));
+        let (mut lens, mut read) = (Vec::new(), 0);
+        for (number, (share, reads)) in frames.into_iter().enumerate() {
+            if number == widen_before {
+                writer.widen();
+            }
+            let len = (writer.area().longest_payload() as f64 * share.powi(exponent)) as usize;
+            while !push(&mut writer, number, len) {
+                prop_assert!(read < lens.len() && take(&mut reader, read, lens[read]));
+                read += 1;
+            }
+            lens.push(len);
+            if reads == 0 {
+                prop_assert!(take(&mut reader, read, lens[read]));
+                read += 1;
+            }
+        }
+        for (number, &len) in lens.iter().enumerate().skip(read) {
+            prop_assert!(take(&mut reader, number, len));
+        }
+        prop_assert!(!reader.has_frame());
+    }
+}

@@ -1,0 +1,97 @@
+//! The shared memory of one ring: a sealed memfd, of which only the pages in use take up memory.
+
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, ptr, slice};
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use crate::ring::{Area, LINE, Memory};
+
+const LEN: usize = Segment::WIDE.start + Segment::WIDE.len;
+/// Set by the side that no longer wants the other.
+const CLOSED: usize = Segment::CONSUMED + 4 * LINE;
+
+pub(crate) struct Segment(*mut u8);
+
+// SAFETY: the mapping belongs to the process, not to a thread.
+unsafe impl Send for Segment {}
+
+impl Segment {
+    /// A new segment, and the file that the reader opens it by.
+    pub fn create() -> io::Result<(Self, OwnedFd)> {
+        let file = fs::memfd_create("matchwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&file, LEN as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        Ok((Self::open(&file)?, file))
+    }
+
+    pub fn open(file: &OwnedFd) -> io::Result<Self> {
+        // A file that is or can become shorter than the mapping would raise SIGBUS.
+        if !fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
+            || fs::fstat(file)?.st_size != LEN as i64
+        {
+            return Err(io::Error::other("it has the layout of another version"));
+        }
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is affected.
+        Ok(Self(
+            unsafe { mm::mmap(ptr::null_mut(), LEN, protection, MapFlags::SHARED, file, 0) }?
+                .cast(),
+        ))
+    }
+
+    pub fn close(&self) {
+        self.store(CLOSED, 1, Ordering::Release);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.load(CLOSED, Ordering::Acquire) != 0
+    }
+
+    #[inline]
+    fn word(&self, at: usize) -> &AtomicU64 {
+        assert!(at < LEN && at.is_multiple_of(LINE));
+        // SAFETY: the word is aligned and mapped, and both sides use it only atomically.
+        unsafe { AtomicU64::from_ptr(self.0.add(at).cast()) }
+    }
+}
+
+impl Memory for Segment {
+    const CELLS: usize = 256;
+    const CONSUMED: usize = Self::CELLS * LINE + 2048;
+    const NARROW: Area = Area { start: Self::CELLS * LINE + 4096, len: 32 << 10 };
+    const WIDE: Area = Area { start: Self::NARROW.start + Self::NARROW.len, len: 512 << 10 };
+
+    #[inline]
+    fn load(&self, at: usize, order: Ordering) -> u64 {
+        self.word(at).load(order)
+    }
+
+    #[inline]
+    fn store(&self, at: usize, value: u64, order: Ordering) {
+        self.word(at).store(value, order);
+    }
+
+    #[inline]
+    unsafe fn bytes(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: the caller's promise.
+        unsafe { slice::from_raw_parts(self.0.add(range.start), range.end - range.start) }
+    }
+
+    #[inline]
+    unsafe fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: the caller's promise.
+        unsafe { slice::from_raw_parts_mut(self.0.add(range.start), range.end - range.start) }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and every reference into it borrowed `self`.
+        let unmapped = unsafe { mm::munmap(self.0.cast(), LEN) };
+        debug_assert!(unmapped.is_ok());
+    }
+}
