@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::client::{LAUNCHER, RANK, SIZE};
@@ -77,6 +77,7 @@ impl Launch {
     /// - When a rank fails, the others get SIGTERM, and SIGKILL two seconds later.
     /// - The ranks, and what they have started, are killed if this process dies.
     pub fn run(&self) -> Result<Outcome, LaunchError> {
+        self.check_file_limit()?;
         // What the caller has printed comes first. If it cannot, the ranks' output will say so.
         _ = io::stdout().flush();
         let signals = Signals::catch()?;
@@ -97,6 +98,17 @@ impl Launch {
             )?;
         }
         Supervisor::new(&signals, ranks, rendezvous, pipes.forward()?, self.keep_going).run()
+    }
+
+    fn check_file_limit(&self) -> Result<(), LaunchError> {
+        // Two pipes and a socket for each rank, and some of our own.
+        let (ranks, needed) = (self.size.get(), 3 * u64::from(self.size.get()) + 32);
+        match getrlimit(Resource::Nofile).maximum {
+            Some(limit) if limit < needed => {
+                Err(LaunchError::TooManyRanks { ranks, needed, limit })
+            }
+            _ => Ok(()),
+        }
     }
 
     fn command(&self, rank: u32, launcher: &str) -> Command {
@@ -180,6 +192,19 @@ pub enum LaunchError {
         rank: u32,
         /// What the system said.
         error: io::Error,
+    },
+    /// The hard limit on open files is too low for the job.
+    #[error(
+        "{ranks} ranks need {needed} open files, but the limit (`ulimit -Hn`) is {limit}; \
+         raise it or start fewer ranks"
+    )]
+    TooManyRanks {
+        /// The size of the job.
+        ranks: u32,
+        /// How many files the launcher would open.
+        needed: u64,
+        /// How many it may open.
+        limit: u64,
     },
     /// The ranks' output could not be written, as on a full disk.
     #[error("cannot write the job's output: {0}")]

@@ -54,14 +54,20 @@ impl Merger {
         self.sources.iter().all(|source| source.ended && source.held.is_empty())
     }
 
+    pub fn is_mid_line(&self) -> bool {
+        self.open.is_some()
+    }
+
     pub fn push(&mut self, rank: usize, bytes: &[u8], now: Instant) {
         let source = &mut self.sources[rank];
         let newline = bytes.iter().rposition(|&byte| byte == b'\n');
+        if source.held.is_empty() || (source.whole == 0 && newline.is_some()) {
+            source.since = Some(now);
+        }
         source.whole = newline.map_or(source.whole, |at| source.held.len() + at + 1);
         source.buffered =
             bytes.len().is_multiple_of(STDIO_BLOCK) && newline.is_some() && !bytes.contains(&0);
         source.held.extend_from_slice(bytes);
-        source.since.get_or_insert(now);
     }
 
     pub fn end(&mut self, rank: usize) {

@@ -51,7 +51,7 @@ impl Pipes {
 /// The running thread. Its descriptor becomes readable when there is [`News`].
 pub(crate) struct Forwarder {
     control: UnixStream,
-    thread: JoinHandle<io::Result<()>>,
+    thread: JoinHandle<io::Result<bool>>,
 }
 
 pub(crate) enum News {
@@ -70,8 +70,9 @@ impl Forwarder {
         _ = self.control.shutdown(Shutdown::Write);
     }
 
-    /// After [`News::Finished`], says why output was lost, if any was.
-    pub fn join(self) -> io::Result<()> {
+    /// After [`News::Finished`], says whether standard error ends in mid-line, or why output was
+    /// lost.
+    pub fn join(self) -> io::Result<bool> {
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
@@ -82,7 +83,7 @@ impl AsFd for Forwarder {
     }
 }
 
-fn forward(mut channels: Vec<Channel>, mut control: UnixStream) -> io::Result<()> {
+fn forward(mut channels: Vec<Channel>, mut control: UnixStream) -> io::Result<bool> {
     let (mut buffer, mut draining, mut result) = (vec![0; CAPACITY], false, Ok(()));
     while !channels.iter().all(|channel| channel.merger.is_finished()) {
         let (mut fds, mut owners) = (Vec::new(), Vec::new());
@@ -112,7 +113,7 @@ fn forward(mut channels: Vec<Channel>, mut control: UnixStream) -> io::Result<()
             }
         }
     }
-    result
+    result.map(|()| channels.last().is_some_and(|stderr| stderr.merger.is_mid_line()))
 }
 
 /// Standard output or standard error, of all ranks.

@@ -4,18 +4,18 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{iter, mem};
+use std::{iter, mem, ptr};
 
 use rustix::process::{Pid, Signal};
 
 const CAUGHT: [Signal; 8] = [
+    Signal::TSTP,
     Signal::INT,
     Signal::TERM,
     Signal::HUP,
     Signal::QUIT,
     Signal::USR1,
     Signal::USR2,
-    Signal::TSTP,
     Signal::CHILD,
 ];
 
@@ -37,6 +37,7 @@ impl Dispositions {
 
 pub(crate) struct Signals {
     previous: Dispositions,
+    previous_mask: libc::sigset_t,
     reader: &'static PipeReader,
     _turn: MutexGuard<'static, ()>,
 }
@@ -50,7 +51,7 @@ impl Signals {
         let (reader, _) = PIPE.get_or_init(|| (reader, writer));
         // What came as an earlier job ended is not for this one.
         while receive(reader).is_some() {}
-        Ok(Self { previous: install(), reader, _turn: turn })
+        Ok(Self { previous: install(), previous_mask: unblock_child_signal(), reader, _turn: turn })
     }
 
     pub fn previous(&self) -> Dispositions {
@@ -64,7 +65,8 @@ impl Signals {
 
     /// Lets SIGTSTP have its usual effect on this process, and returns once it is continued.
     pub fn suspend(&self) {
-        let ours = swap_action(Signal::TSTP, &action(libc::SIG_DFL));
+        let [usual, ..] = &self.previous.0;
+        let ours = swap_action(Signal::TSTP, usual);
         // SAFETY: `raise` has no preconditions.
         unsafe { libc::raise(libc::SIGTSTP) };
         swap_action(Signal::TSTP, &ours);
@@ -79,27 +81,36 @@ impl AsFd for Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
+        // SAFETY: the mask is the one that this thread had.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.previous_mask, ptr::null_mut()) };
         self.previous.restore();
     }
 }
 
 fn install() -> Dispositions {
-    let ours = action(handler as *const () as libc::sighandler_t);
-    Dispositions(CAUGHT.map(|signal| swap_action(signal, &ours)))
-}
-
-fn action(handler: libc::sighandler_t) -> libc::sigaction {
-    libc::sigaction {
-        sa_sigaction: handler,
+    let ours = libc::sigaction {
+        sa_sigaction: handler as *const () as libc::sighandler_t,
         sa_flags: libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NOCLDSTOP,
         // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
         ..unsafe { mem::zeroed() }
+    };
+    Dispositions(CAUGHT.map(|signal| swap_action(signal, &ours)))
+}
+
+/// A process inherits its mask, and with SIGCHLD blocked no exit would be seen.
+fn unblock_child_signal() -> libc::sigset_t {
+    // SAFETY: all zeros is an empty set, and both pointers are valid.
+    unsafe {
+        let (mut child, mut previous) = mem::zeroed();
+        libc::sigaddset(&mut child, libc::SIGCHLD);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &child, &mut previous);
+        previous
     }
 }
 
 fn swap_action(signal: Signal, new: &libc::sigaction) -> libc::sigaction {
     let mut old = *new;
-    // SAFETY: `new` is the default, our handler, or one that the process had installed. The call
+    // SAFETY: `new` is our handler, or one that the process had installed. The call
     // fails only for signals that cannot be caught.
     unsafe { libc::sigaction(signal.as_raw(), new, &mut old) };
     old

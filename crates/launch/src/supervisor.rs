@@ -1,6 +1,6 @@
 //! Watches a job from when its ranks have started to its end.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Write};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
@@ -25,6 +25,7 @@ pub(crate) struct Supervisor<'a> {
     rendezvous: Rendezvous,
     /// `None` once all output is dealt with.
     output: Option<Forwarder>,
+    stderr_mid_line: bool,
     keep_going: bool,
     outcome: Outcome,
     error: Option<LaunchError>,
@@ -49,6 +50,7 @@ impl<'a> Supervisor<'a> {
             ranks,
             rendezvous,
             output: Some(output),
+            stderr_mid_line: false,
             keep_going,
             outcome: Outcome { failure: None, cut_short_by: None },
             error: None,
@@ -65,6 +67,10 @@ impl<'a> Supervisor<'a> {
         }
         if self.outcome.success() && !self.stopping {
             self.ranks.release()?;
+        }
+        if self.outcome.failure.is_some() && self.stderr_mid_line {
+            // The caller's report of the failure gets a line of its own.
+            _ = io::stderr().write_all(b"\n");
         }
         self.error.map_or(Ok(self.outcome), Err)
     }
@@ -91,7 +97,7 @@ impl<'a> Supervisor<'a> {
 
     fn on_signal(&mut self, signal: Signal, sender: Option<Pid>) -> Result<(), LaunchError> {
         match signal {
-            // Of exits that come together, the signal names the first: the likely cause of the rest.
+            // Of exits that come together, the signal names the first: the likely cause.
             Signal::CHILD => self.reap(sender)?,
             Signal::TSTP => {
                 self.ranks.signal(signal);
@@ -119,6 +125,7 @@ impl<'a> Supervisor<'a> {
             if self.ranks.all_exited() {
                 // A program behind a wrapper script gets its grace, though the script is gone.
                 self.drain_at = self.kill_at.or(Some(Instant::now() + STRAGGLERS));
+                self.interrupted.iter_mut().for_each(|(_, at)| *at = Instant::now() + INTERRUPTION);
             }
         }
         Ok(())
@@ -132,7 +139,7 @@ impl<'a> Supervisor<'a> {
                 self.stop();
             }
             News::Finished => match output.join() {
-                Ok(()) => {}
+                Ok(mid_line) => self.stderr_mid_line = mid_line,
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                     self.outcome.cut_short_by = Some(Signal::PIPE);
                 }
