@@ -178,7 +178,7 @@ proptest! {
 
             // Only the first chunks are checked alone, to keep the test linear.
             let (early, last) = (offset < 40, offset + len == stream.len());
-            prop_assert!(!(early || last) || target == expected, "unpacking up to {}", offset + len);
+            prop_assert!(!(early || last) || target == expected, "unpacking from {}", offset);
             if last {
                 break;
             }
