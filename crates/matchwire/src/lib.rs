@@ -1,1 +1,34 @@
-//! Tagged messages between the processes of a parallel job.
+//! Tagged messages between the processes of a parallel job, in safe Rust.
+//!
+//! [`join`] gives a [`Job`], whose [`Channel`]s send and receive. [`Channel::scope`] keeps several
+//! messages in flight, and [`Job::share`] lets threads use one job.
+//!
+//! ```
+#![doc = include_str!("../examples/ring.rs")]
+//! ```
+//!
+//! A runtime that has its own loop takes an [`Endpoint`] instead, and drives it through
+//! [`Mtl`](mtl_core::Mtl).
+
+mod backoff;
+mod buffer;
+mod channel;
+mod endpoint;
+mod error;
+mod job;
+mod requests;
+mod scope;
+pub mod settings;
+mod sharing;
+
+pub use backoff::Backoff;
+pub use buffer::{Incoming, LaidOut, Outgoing};
+pub use channel::{ANY_SOURCE, ANY_TAG, Channel, Envelope};
+pub use datatype;
+pub use endpoint::{Endpoint, join_endpoint, open_endpoint, report_traffic};
+pub use error::{Error, Result};
+pub use job::{Job, join};
+pub use mtl_core::{self, Context, Rank, SendMode, Tag};
+pub use scope::{Receiving, Scope, Sending};
+pub use settings::Settings;
+pub use sharing::{Local, Shared, Sharing};

@@ -1,0 +1,213 @@
+//! Sending, receiving and probing.
+
+use std::time::Duration;
+
+use bytemuck::Pod;
+use mtl_core::{Mtl, Pattern, Peer, RecvBuf, SendBuf, Status};
+
+use crate::buffer::sealed::Incoming as _;
+use crate::requests::{Direction, Ticket};
+use crate::{Context, Error, Incoming, Job, Local, Outgoing, Rank, Result, SendMode, Sharing, Tag};
+
+/// As the source of a receive or a probe: any rank.
+pub const ANY_SOURCE: Option<Rank> = None;
+/// As the tag of a receive or a probe: any tag.
+pub const ANY_TAG: Option<Tag> = None;
+
+/// What is known of a message that was received or probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The sender.
+    pub source: Rank,
+    /// The tag that it gave.
+    pub tag: Tag,
+    /// The message's length in bytes.
+    pub bytes: usize,
+}
+
+/// A job seen through one context, send mode and timeout. It is cheap to copy.
+///
+/// Tags run from 0 to `i32::MAX`. Messages from one rank that match one receive arrive in the
+/// order sent.
+pub struct Channel<'job, S: Sharing = Local> {
+    pub(crate) job: &'job Job<S>,
+    context: Context,
+    mode: SendMode,
+    timeout: Option<Duration>,
+}
+
+impl<S: Sharing> Clone for Channel<'_, S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S: Sharing> Copy for Channel<'_, S> {}
+
+impl<'job, S: Sharing> Channel<'job, S> {
+    pub(crate) fn new(job: &'job Job<S>) -> Self {
+        Self { job, context: Context(0), mode: SendMode::Standard, timeout: None }
+    }
+
+    /// A channel whose messages match only within `context`. A job of up to 65,536 ranks has
+    /// 4,096 contexts.
+    pub fn with_context(self, context: Context) -> Result<Self> {
+        self.job.layout.bits(context, self.job.rank, Tag(0))?;
+        Ok(Self { context, ..self })
+    }
+
+    /// A channel whose sends have this mode.
+    pub fn with_mode(self, mode: SendMode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// A channel on which each wait gives up after `timeout`, with [`Error::RecvTimeout`] or
+    /// [`Error::SendTimeout`]. No message is lost to it: a receive that has begun to fill its
+    /// buffer waits for the rest, or for the sender's death.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Sends a message, and returns once `data` is no longer needed.
+    #[inline]
+    pub fn send(&self, to: Rank, tag: Tag, data: impl Outgoing) -> Result<()> {
+        // SAFETY: `data` is borrowed until `finish` has freed the buffer.
+        let ticket = self.start_send(to, tag, unsafe { data.send_buf() })?;
+        self.finish(ticket).map(drop)
+    }
+
+    /// Receives the earliest message that matches. One that is longer than `buffer` fills it and
+    /// is an error.
+    #[inline]
+    pub fn recv(
+        &self,
+        from: impl Into<Option<Rank>>,
+        tag: impl Into<Option<Tag>>,
+        mut buffer: impl Incoming,
+    ) -> Result<Envelope> {
+        // SAFETY: as in `send`.
+        let ticket = self.start_recv(from.into(), tag.into(), unsafe { buffer.recv_buf() })?;
+        self.finish(ticket)
+    }
+
+    /// Receives the earliest message that matches, whatever its length.
+    pub fn recv_vec<T: Pod>(
+        &self,
+        from: impl Into<Option<Rank>>,
+        tag: impl Into<Option<Tag>>,
+    ) -> Result<(Envelope, Vec<T>)> {
+        let (pattern, element) = (self.pattern(from.into(), tag.into())?, size_of::<T>());
+        // Both probes run under one lock, so they see the same message.
+        let (message, status) =
+            self.wait_for_probe(|endpoint| match endpoint.iprobe(pattern)? {
+                Some(Status { len, .. }) if !len.is_multiple_of(element) => {
+                    Err(Error::PartialElement { len, element })
+                }
+                Some(_) => Ok(endpoint.improbe(pattern)?),
+                None => Ok(None),
+            })?;
+        let mut values = bytemuck::zeroed_vec(status.len / element.max(1));
+        // SAFETY: `values` is left alone until `finish` has freed the buffer.
+        let buffer = unsafe { (&mut values).recv_buf() };
+        let ticket =
+            self.job.lock().requests.start(Direction::Receive, |endpoint, token| {
+                endpoint.imrecv(message, buffer, token)
+            })?;
+        Ok((self.finish(ticket)?, values))
+    }
+
+    /// Waits for a message that matches, and describes it without receiving it.
+    pub fn probe(
+        &self,
+        from: impl Into<Option<Rank>>,
+        tag: impl Into<Option<Tag>>,
+    ) -> Result<Envelope> {
+        let pattern = self.pattern(from.into(), tag.into())?;
+        Ok(self.envelope(self.wait_for_probe(|endpoint| Ok(endpoint.iprobe(pattern)?))?))
+    }
+
+    /// As [`probe`](Self::probe), without waiting.
+    pub fn try_probe(
+        &self,
+        from: impl Into<Option<Rank>>,
+        tag: impl Into<Option<Tag>>,
+    ) -> Result<Option<Envelope>> {
+        let pattern = self.pattern(from.into(), tag.into())?;
+        let status = self.job.lock().requests.endpoint.iprobe(pattern)?;
+        Ok(status.map(|status| self.envelope(status)))
+    }
+
+    fn wait_for_probe<T>(
+        &self,
+        probe: impl Fn(&mut crate::Endpoint) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let found =
+            self.job.wait_for(self.timeout, |requests| probe(&mut requests.endpoint).transpose());
+        found.unwrap_or_else(|| Err(Error::RecvTimeout(self.timeout.unwrap_or_default())))
+    }
+
+    #[inline]
+    pub(crate) fn start_send(&self, to: Rank, tag: Tag, data: SendBuf) -> Result<Ticket> {
+        let (to, bits) =
+            (self.peer(to)?, self.job.layout.bits(self.context, self.job.rank, checked(tag)?)?);
+        Ok(self.job.lock().requests.start(Direction::Send, |endpoint, token| {
+            endpoint.isend(to, bits, data, self.mode, token)
+        })?)
+    }
+
+    #[inline]
+    pub(crate) fn start_recv(
+        &self,
+        from: Option<Rank>,
+        tag: Option<Tag>,
+        buffer: RecvBuf,
+    ) -> Result<Ticket> {
+        let pattern = self.pattern(from, tag)?;
+        Ok(self
+            .job
+            .lock()
+            .requests
+            .start(Direction::Receive, |endpoint, token| endpoint.irecv(pattern, buffer, token))?)
+    }
+
+    #[inline]
+    pub(crate) fn finish(&self, ticket: Ticket) -> Result<Envelope> {
+        let timeout = || self.timeout.unwrap_or_default();
+        match (self.job.settle(ticket, self.timeout), ticket) {
+            (Some(outcome), _) => Ok(self.envelope(outcome?)),
+            (None, Ticket::Pending { direction: Direction::Send, .. }) => {
+                Err(Error::SendTimeout(timeout()))
+            }
+            (None, _) => Err(Error::RecvTimeout(timeout())),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn envelope(&self, status: Status) -> Envelope {
+        Envelope {
+            source: Rank(status.peer.0),
+            tag: self.job.layout.tag(status.bits),
+            bytes: status.len,
+        }
+    }
+
+    #[inline]
+    fn peer(&self, rank: Rank) -> Result<Peer> {
+        if rank.0 >= self.job.size {
+            return Err(mtl_core::Error::out_of_range("rank", rank.0, self.job.size).into());
+        }
+        Ok(Peer(rank.0))
+    }
+
+    #[inline]
+    fn pattern(&self, from: Option<Rank>, tag: Option<Tag>) -> Result<Pattern> {
+        let peer = from.map(|rank| self.peer(rank)).transpose()?;
+        let pattern = self.job.layout.pattern(self.context, from, tag.map(checked).transpose()?)?;
+        Ok(peer.map_or(pattern, |peer| pattern.sent_by(peer)))
+    }
+}
+
+#[inline]
+fn checked(tag: Tag) -> Result<Tag> {
+    if tag.0 < 0 { Err(Error::NegativeTag(tag.0)) } else { Ok(tag) }
+}

@@ -1,0 +1,107 @@
+//! Keeps each completion until the thread that started its request asks for it.
+
+use std::mem;
+
+use mtl_core::{Completion, Mtl, Progress, RequestId, Started, Status, Token};
+use slab::Slab;
+
+use crate::Endpoint;
+
+pub(crate) type Outcome = mtl_core::Result<Status>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
+
+/// A request that has been started.
+#[derive(Clone, Copy)]
+pub(crate) enum Ticket {
+    Done(Status),
+    Pending { slot: usize, direction: Direction },
+}
+
+enum Slot {
+    Pending(RequestId),
+    Done(Outcome),
+    /// A send that nobody waits for, and that has its own copy of the data.
+    Abandoned,
+}
+
+pub(crate) struct Requests {
+    pub endpoint: Endpoint,
+    slots: Slab<Slot>,
+    /// The lists of scopes that have ended, so that a new scope allocates nothing.
+    pub spare_lists: Vec<Slab<Ticket>>,
+}
+
+impl Requests {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, slots: Slab::new(), spare_lists: Vec::new() }
+    }
+
+    #[inline]
+    pub fn start(
+        &mut self,
+        direction: Direction,
+        start: impl FnOnce(&mut Endpoint, Token) -> mtl_core::Result<Started>,
+    ) -> mtl_core::Result<Ticket> {
+        let token = Token(self.slots.vacant_key() as u64);
+        Ok(match start(&mut self.endpoint, token)? {
+            Started::Done(status) => Ticket::Done(status),
+            Started::Pending(request) => {
+                Ticket::Pending { slot: self.slots.insert(Slot::Pending(request)), direction }
+            }
+        })
+    }
+
+    /// Drives the endpoint one step. Returns whether it had anything to do.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        match self.endpoint.progress() {
+            Progress::Completed(Completion { token, result }) => {
+                let slot = token.0 as usize;
+                if let Slot::Abandoned = mem::replace(&mut self.slots[slot], Slot::Done(result)) {
+                    self.slots.remove(slot);
+                }
+                true
+            }
+            Progress::Moved => true,
+            Progress::Idle => false,
+        }
+    }
+
+    #[inline]
+    pub fn is_done(&self, slot: usize) -> bool {
+        matches!(self.slots[slot], Slot::Done(_))
+    }
+
+    /// Takes the outcome, if it has come.
+    #[inline]
+    pub fn collect(&mut self, slot: usize) -> Option<Outcome> {
+        match self.is_done(slot).then(|| self.slots.remove(slot))? {
+            Slot::Done(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    /// Frees the request's buffer if it can, and then returns `true` and forgets the slot.
+    /// Otherwise the outcome has to be waited for; a receive that has no message is cancelled.
+    pub fn give_up(&mut self, slot: usize, direction: Direction) -> bool {
+        let Slot::Pending(request) = self.slots[slot] else { return false };
+        if direction == Direction::Receive {
+            self.endpoint.cancel(request);
+            return false;
+        }
+        let detached = self.endpoint.detach(request);
+        if detached {
+            self.slots[slot] = Slot::Abandoned;
+        }
+        detached
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+}
