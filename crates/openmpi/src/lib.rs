@@ -1,1 +1,23 @@
-//! Matchwire as an Open MPI component.
+//! Matchwire as an Open MPI component: `mca_mtl_matchwire.so`.
+//!
+//! Open MPI's `cm` PML turns MPI calls into calls of the `mtl` module, which drives one
+//! `Transport` per process. All that depends on Open MPI's version is in `v4_1`. The object
+//! links against no part of Open MPI, so any version can load it and be told if it is not served.
+
+mod component;
+mod exclusive;
+mod mtl;
+mod plans;
+mod procs;
+mod transport;
+mod v4_1;
+
+use v4_1 as ompi;
+
+/// Says why, since the error code that Open MPI passes on does not.
+#[cold]
+fn complain(cause: impl std::fmt::Display) {
+    // One write, so that the lines of different ranks do not mix. A closed stream is no fault.
+    std::io::Write::write_all(&mut std::io::stderr(), format!("matchwire: {cause}\n").as_bytes())
+        .ok();
+}

@@ -1,0 +1,200 @@
+//! MPI's point-to-point operations in the endpoint's terms.
+
+use std::ffi::c_int;
+
+use matchwire::{Backoff, Endpoint, Settings};
+use mtl_core::{
+    Completion, Context, Error, Message, Mtl, Pattern, Progress, Rank, RecvBuf, SendBuf, SendMode,
+    Started, Status, Tag, Token,
+};
+
+use crate::complain;
+use crate::ompi::{self, Communicator, Convertor, Memory};
+use crate::plans::Plans;
+use crate::procs::Procs;
+
+/// An MPI error class.
+pub type Code = c_int;
+
+pub struct Transport {
+    pub endpoint: Endpoint,
+    pub procs: Procs,
+    plans: Plans,
+    /// How many completions are still to come.
+    pending: usize,
+    backoff: Backoff,
+    stats: bool,
+}
+
+/// The error class for a failure, whose cause is printed unless the class says it all.
+#[cold]
+pub fn code(error: Error) -> Code {
+    let code = match error {
+        Error::Truncated { .. } => return ompi::ERR_TRUNCATE,
+        Error::UnknownPeer(_) => ompi::ERR_RANK,
+        _ => ompi::ERR_OTHER,
+    };
+    complain(error);
+    code
+}
+
+#[cold]
+fn type_error(error: datatype::LayoutError) -> Code {
+    complain(format_args!("cannot use a datatype: {error}"));
+    ompi::ERR_TYPE
+}
+
+impl Transport {
+    pub fn open() -> Result<Self, Box<dyn std::error::Error>> {
+        let settings = Settings::from_env()?;
+        let (me, size) = ompi::my_place();
+        let (endpoint, procs) = (matchwire::open_endpoint(&settings, size)?, Procs::new(me, size)?);
+        procs.publish(&endpoint)?;
+        Ok(Self {
+            endpoint,
+            procs,
+            plans: Plans::default(),
+            pending: 0,
+            backoff: Backoff::new(),
+            stats: settings.stats,
+        })
+    }
+
+    /// Open MPI has freed its requests by now, so nobody is told of the last completions.
+    pub fn close(mut self) {
+        let mut backoff = Backoff::new();
+        while self.endpoint.finalize().is_pending() {
+            backoff.idle();
+        }
+        if self.stats {
+            matchwire::report_traffic(Rank(self.procs.me.rank), &self.endpoint);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The convertor's memory must stay readable until the send completes.
+    #[inline]
+    pub unsafe fn send_buf(&mut self, convertor: &Convertor) -> Result<SendBuf, Code> {
+        Ok(match convertor.memory() {
+            // SAFETY: the caller's promise.
+            Memory::Contiguous { start, len } => unsafe { SendBuf::from_raw(start, len) },
+            Memory::Typed { base, datatype, count } => {
+                let plan = self.plans.of(datatype).map_err(type_error)?;
+                // SAFETY: the caller's promise.
+                unsafe { SendBuf::from_plan(base, plan, count) }
+            }
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The convertor's memory must be ours to write until the receive completes.
+    #[inline]
+    pub unsafe fn recv_buf(&mut self, convertor: &Convertor) -> Result<RecvBuf, Code> {
+        Ok(match convertor.memory() {
+            // SAFETY: the caller's promise.
+            Memory::Contiguous { start, len } => unsafe { RecvBuf::from_raw(start, len) },
+            Memory::Typed { base, datatype, count } => {
+                let plan = self.plans.of(datatype).map_err(type_error)?;
+                // SAFETY: the caller's promise.
+                unsafe { RecvBuf::from_plan(base, plan, count) }
+            }
+        })
+    }
+
+    #[inline]
+    pub fn isend(
+        &mut self,
+        comm: &Communicator,
+        to: c_int,
+        tag: c_int,
+        data: SendBuf,
+        mode: SendMode,
+        token: Token,
+    ) -> mtl_core::Result<Started> {
+        let bits = self.procs.layout.bits(
+            Context(comm.context),
+            Rank(comm.my_rank.cast_unsigned()),
+            Tag(tag),
+        )?;
+        let started =
+            self.endpoint.isend(self.procs.peer(comm.remote(to)), bits, data, mode, token);
+        self.count(started)
+    }
+
+    #[inline]
+    pub fn irecv(
+        &mut self,
+        comm: &Communicator,
+        from: c_int,
+        tag: c_int,
+        buffer: RecvBuf,
+        token: Token,
+    ) -> mtl_core::Result<Started> {
+        let started = self.endpoint.irecv(self.pattern(comm, from, tag)?, buffer, token);
+        self.count(started)
+    }
+
+    pub fn imrecv(
+        &mut self,
+        message: Message,
+        buffer: RecvBuf,
+        token: Token,
+    ) -> mtl_core::Result<Started> {
+        let started = self.endpoint.imrecv(message, buffer, token);
+        self.count(started)
+    }
+
+    #[inline]
+    pub fn pattern(
+        &self,
+        comm: &Communicator,
+        from: c_int,
+        tag: c_int,
+    ) -> mtl_core::Result<Pattern> {
+        let source = (from != ompi::ANY_SOURCE).then_some(Rank(from.cast_unsigned()));
+        let pattern = self.procs.layout.pattern(
+            Context(comm.context),
+            source,
+            (tag != ompi::ANY_TAG).then_some(Tag(tag)),
+        )?;
+        Ok(source.map_or(pattern, |_| pattern.sent_by(self.procs.peer(comm.remote(from)))))
+    }
+
+    /// Fills in a received or probed message's source, tag and length.
+    #[inline]
+    pub fn describe(&self, status: Status, out: &mut ompi::Status) {
+        out.source = self.procs.layout.source(status.bits).0.cast_signed();
+        out.tag = self.procs.layout.tag(status.bits).0;
+        out.len = status.len;
+        out.cancelled = 0;
+    }
+
+    #[inline]
+    pub fn progress(&mut self) -> Progress {
+        let progress = self.endpoint.progress();
+        self.pending -= usize::from(matches!(progress, Progress::Completed(Completion { .. })));
+        progress
+    }
+
+    /// Returns whether the caller has been idle for long enough to give up the core.
+    #[inline]
+    pub fn note_poll(&mut self, idle: bool) -> bool {
+        if !idle {
+            self.backoff = Backoff::new();
+        }
+        idle && self.backoff.spin()
+    }
+
+    #[inline]
+    pub fn has_pending(&self) -> bool {
+        self.pending > 0
+    }
+
+    #[inline]
+    fn count(&mut self, started: mtl_core::Result<Started>) -> mtl_core::Result<Started> {
+        self.pending += usize::from(matches!(started, Ok(Started::Pending(_))));
+        started
+    }
+}

@@ -1,0 +1,276 @@
+//! The structures and constants that we touch, on 64-bit Linux, in a build without debugging.
+//!
+//! Fields that we do not use are declared as opaque bytes. `library` checks the sizes at load, and
+//! `headers` checks the offsets against the installed headers.
+
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize};
+
+pub const SUCCESS: c_int = 0;
+pub const ERROR: c_int = -1;
+pub const ERR_TYPE: c_int = 3;
+pub const ERR_RANK: c_int = 6;
+pub const ERR_TRUNCATE: c_int = 15;
+pub const ERR_OTHER: c_int = 16;
+pub const ERR_NO_MEM: c_int = 39;
+pub const ANY_SOURCE: c_int = -1;
+pub const ANY_TAG: c_int = -1;
+pub const UNDEFINED: c_int = -32766;
+pub const REQUIRE_WORLD: u32 = 1;
+pub const SEND_SYNCHRONOUS: c_int = 0;
+pub const SEND_BUFFERED: c_int = 2;
+pub const SEND_READY: c_int = 3;
+pub const REQUEST_ACTIVE: c_int = 2;
+pub const REQUEST_COMPLETED: usize = 1;
+pub const TYPE_CONTIGUOUS: u16 = 0x10;
+pub const TYPE_NO_GAPS: u16 = 0x20;
+pub const TYPE_PREDEFINED: u16 = 0x200;
+pub const CONVERTOR_PREPARED: u32 = 0x6_0000;
+pub const ENTRY_LOOP: u16 = 0;
+pub const ENTRY_DATA: u16 = 0x100;
+pub const VALUE_BYTES: u8 = 20;
+pub const SCOPE_GLOBAL: c_int = 3;
+
+/// Bytes that Open MPI may change at any time.
+#[repr(transparent)]
+pub struct Opaque<const N: usize>(UnsafeCell<MaybeUninit<[u8; N]>>);
+
+/// `opal_class_t`
+#[repr(C)]
+pub struct Class {
+    _head: Opaque<48>,
+    /// Ends with a null.
+    pub destructors: *const Option<unsafe extern "C" fn(*mut Object)>,
+    pub size: usize,
+}
+
+/// `opal_object_t`
+#[repr(C)]
+pub struct Object {
+    pub class: *const Class,
+    pub references: AtomicI32,
+}
+
+/// `opal_process_name_t`
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct ProcName {
+    pub job: u32,
+    pub rank: u32,
+}
+
+/// The start of `ompi_proc_t`, whose size depends on the components that were built.
+#[repr(C)]
+pub struct Proc {
+    _item: Opaque<40>,
+    pub name: ProcName,
+}
+
+/// `ompi_group_t`
+#[repr(C)]
+pub struct Group {
+    _object: Object,
+    pub size: c_int,
+    _ranks: Opaque<8>,
+    /// Each is a `Proc`'s address or, with its lowest bit set, a packed name. Null in a sparse group.
+    pub procs: *const AtomicUsize,
+    _sparse: Opaque<32>,
+}
+
+/// The start of `ompi_communicator_t`.
+#[repr(C)]
+pub struct Communicator {
+    pub object: Object,
+    _info_lock_and_name: Opaque<208>,
+    pub context: u32,
+    pub my_rank: c_int,
+    _flags: Opaque<16>,
+    pub local_group: *const Group,
+    pub remote_group: *const Group,
+}
+
+pub const COMMUNICATOR_SIZE: usize = 352;
+
+/// `ompi_status_public_t`
+#[repr(C)]
+pub struct Status {
+    pub source: c_int,
+    pub tag: c_int,
+    pub error: c_int,
+    pub cancelled: c_int,
+    pub len: usize,
+}
+
+pub type StartFn = unsafe extern "C" fn(usize, *mut *mut Request) -> c_int;
+pub type FreeFn = unsafe extern "C" fn(*mut *mut Request) -> c_int;
+
+/// `ompi_request_t`
+#[repr(C)]
+pub struct Request {
+    _item_and_type: Opaque<64>,
+    pub status: Status,
+    pub complete: AtomicUsize,
+    pub state: c_int,
+    pub persistent: bool,
+    _fortran_index: Opaque<7>,
+    pub start: StartFn,
+    pub free: FreeFn,
+    _callbacks_and_owner: Opaque<32>,
+}
+
+/// `mca_mtl_request_t`, and after it the room that we ask for.
+#[repr(C)]
+pub struct MtlRequest {
+    pub mpi: *mut Request,
+    pub callback: unsafe extern "C" fn(*mut MtlRequest),
+    /// A pending receive's `RequestId`.
+    pub id: u64,
+    /// A send's `cm::Flight`.
+    pub flight: AtomicU8,
+}
+
+/// `ompi_message_t`
+#[repr(C)]
+pub struct MpiMessage {
+    pub item: [u64; 7],
+    pub fortran_index: c_int,
+    pub comm: *const Communicator,
+    pub handle: u64,
+    pub source: c_int,
+    pub len: usize,
+}
+
+/// `ddt_elem_desc_t`: `count` blocks of `block_len` values of the basic type `kind`.
+#[repr(C)]
+pub struct Entry {
+    pub flags: u16,
+    pub kind: u16,
+    pub count: u32,
+    pub block_len: usize,
+    pub stride: isize,
+    pub offset: isize,
+}
+
+/// `ddt_loop_desc_t`, which is an `Entry` of kind `ENTRY_LOOP`.
+#[repr(C)]
+pub struct Loop {
+    _flags_and_kind: u32,
+    /// How far ahead the entry that ends the loop is.
+    pub span: u32,
+    pub rounds: u32,
+    _unused: Opaque<12>,
+    pub stride: isize,
+}
+
+/// `ompi_datatype_t`
+#[repr(C)]
+pub struct Datatype {
+    pub object: Object,
+    pub flags: u16,
+    _id: Opaque<6>,
+    pub size: usize,
+    pub true_lower_bound: isize,
+    _true_upper_bound: isize,
+    pub lower_bound: isize,
+    pub upper_bound: isize,
+    _counts_name_and_description: Opaque<112>,
+    pub entry_count: usize,
+    pub entries: *const Entry,
+    _attributes: Opaque<40>,
+    /// Zero in a new type. It is the PML's, and `cm` does not use it.
+    pub mark: Cell<u64>,
+    _name: Opaque<64>,
+}
+
+/// `opal_convertor_t`
+#[repr(C)]
+pub struct Convertor {
+    _object_and_architecture: Opaque<20>,
+    pub flags: u32,
+    pub len: usize,
+    _remote_len: Opaque<8>,
+    pub datatype: *const Datatype,
+    _description: Opaque<8>,
+    pub count: usize,
+    _stack_size: Opaque<8>,
+    pub base: *mut u8,
+    _position: Opaque<184>,
+}
+
+/// `opal_value_t`, holding bytes.
+#[repr(C)]
+pub struct Value {
+    pub item: [u64; 5],
+    pub key: *const c_char,
+    pub kind: u8,
+    pub len: ValueLen,
+    pub bytes: *const u8,
+    pub rest: [u64; 8],
+}
+
+#[repr(C, align(8))]
+pub struct ValueLen(pub i32);
+
+/// The start of `opal_pmix_base_module_t`.
+#[repr(C)]
+pub struct Pmix {
+    _head: Opaque<64>,
+    pub put: unsafe extern "C" fn(c_int, *mut Value) -> c_int,
+    pub get: unsafe extern "C" fn(&ProcName, *const c_char, *mut c_void, &mut *mut Value) -> c_int,
+}
+
+type Module = *mut MtlModule;
+type Comm<'a> = &'a Communicator;
+
+/// `mca_mtl_base_module_t`
+#[repr(C)]
+pub struct MtlModule {
+    pub max_context: c_int,
+    pub max_tag: c_int,
+    pub request_size: usize,
+    pub flags: u32,
+    pub add_procs: unsafe extern "C" fn(Module, usize, *const &Proc) -> c_int,
+    pub del_procs: unsafe extern "C" fn(Module, usize, *const &Proc) -> c_int,
+    pub finalize: unsafe extern "C" fn(Module) -> c_int,
+    pub send: unsafe extern "C" fn(Module, Comm, c_int, c_int, &Convertor, c_int) -> c_int,
+    pub isend: unsafe extern "C" fn(
+        Module,
+        Comm,
+        c_int,
+        c_int,
+        *const Convertor,
+        c_int,
+        bool,
+        *mut MtlRequest,
+    ) -> c_int,
+    pub irecv: unsafe extern "C" fn(
+        Module,
+        Comm,
+        c_int,
+        c_int,
+        *const Convertor,
+        *mut MtlRequest,
+    ) -> c_int,
+    pub iprobe:
+        unsafe extern "C" fn(Module, Comm, c_int, c_int, &mut c_int, Option<&mut Status>) -> c_int,
+    pub imrecv: unsafe extern "C" fn(
+        Module,
+        *const Convertor,
+        &mut *mut MpiMessage,
+        *mut MtlRequest,
+    ) -> c_int,
+    pub improbe: unsafe extern "C" fn(
+        Module,
+        Comm,
+        c_int,
+        c_int,
+        &mut c_int,
+        &mut *mut MpiMessage,
+        Option<&mut Status>,
+    ) -> c_int,
+    pub cancel: unsafe extern "C" fn(Module, *mut MtlRequest, c_int) -> c_int,
+    pub add_comm: unsafe extern "C" fn(Module, Comm) -> c_int,
+    pub del_comm: unsafe extern "C" fn(Module, Comm) -> c_int,
+}
