@@ -127,6 +127,9 @@ impl<L: Link> Engine<L> {
     }
 
     fn probe(&mut self, pattern: &Pattern) -> Result<Option<usize>> {
+        if self.state.finalizing {
+            return Err(Error::Finalized);
+        }
         if let Some(slot) = self.state.unexpected.find(pattern) {
             return Ok(Some(slot));
         }
@@ -138,6 +141,9 @@ impl<L: Link> Engine<L> {
     }
 
     fn receive_held(&mut self, slot: usize, buffer: RecvBuf, token: Token) -> Result<Started> {
+        if self.state.finalizing {
+            return Err(Error::Finalized);
+        }
         let started = self.state.receive_held(slot, buffer, token);
         self.flush_outboxes();
         started
