@@ -1,0 +1,119 @@
+//! What programs do to a transport from outside its interface.
+
+use std::io::{self, PipeWriter};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fs, mem, ptr};
+
+#[track_caller]
+fn check(result: libc::c_int) -> libc::c_int {
+    assert!(result >= 0, "{}", io::Error::last_os_error());
+    result
+}
+
+fn page_len() -> usize {
+    // SAFETY: it only reads a constant.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The memory that this process has in use, shared pages included.
+pub fn resident_bytes() -> usize {
+    let statm = fs::read_to_string("/proc/self/statm").expect("cannot read /proc/self/statm");
+    let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok());
+    pages.expect("the second field counts resident pages") * page_len()
+}
+
+/// Unmaps the whole pages inside `bytes`, and maps zeroed ones at the same addresses.
+pub fn replace_pages(bytes: &mut [u8]) {
+    let page_len = page_len();
+    let first = bytes.as_ptr().align_offset(page_len);
+    let pages = &mut bytes[first..];
+    let (start, len) = (pages.as_mut_ptr().cast(), pages.len() / page_len * page_len);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the pages are ours alone, and stay readable and writable. One call does both steps,
+    // so that no other thread can take the addresses in between.
+    let mapped = unsafe { libc::mmap(start, len, access, flags, -1, 0) };
+    assert!(mapped == start, "{}", io::Error::last_os_error());
+}
+
+/// A forked copy of this process, which does nothing until it is dropped or its parent dies.
+pub struct IdleChild {
+    pid: libc::pid_t,
+    lifeline: Option<PipeWriter>,
+}
+
+impl IdleChild {
+    pub fn fork() -> Self {
+        let (reader, writer) = io::pipe().expect("cannot make a pipe");
+        // SAFETY: the child makes only calls that are safe after a fork, and never returns.
+        let pid = unsafe {
+            let pid = check(libc::fork());
+            if pid == 0 {
+                libc::close(writer.as_raw_fd());
+                libc::read(reader.as_raw_fd(), [0_u8].as_mut_ptr().cast(), 1);
+                libc::_exit(0);
+            }
+            pid
+        };
+        Self { pid, lifeline: Some(writer) }
+    }
+}
+
+impl Drop for IdleChild {
+    fn drop(&mut self) {
+        self.lifeline = None;
+        // SAFETY: the process is our child, and its status is not asked for.
+        unsafe { libc::waitpid(self.pid, ptr::null_mut(), 0) };
+    }
+}
+
+static TICKS: AtomicUsize = AtomicUsize::new(0);
+
+/// Raises `SIGALRM` every millisecond until it is dropped, and lets it interrupt system calls.
+pub struct Ticker {
+    previous: libc::sigaction,
+}
+
+impl Ticker {
+    pub fn start() -> Self {
+        extern "C" fn tick(_: libc::c_int) {
+            TICKS.fetch_add(1, Ordering::Relaxed);
+        }
+        let previous = handle_alarm(tick as extern "C" fn(_) as libc::sighandler_t);
+        set_timer(1000);
+        Self { previous }
+    }
+
+    pub fn ticks(&self) -> usize {
+        TICKS.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        set_timer(0);
+        // Ignoring the signal discards one that is still pending.
+        handle_alarm(libc::SIG_IGN);
+        // SAFETY: the action is one that the kernel gave us.
+        check(unsafe { libc::sigaction(libc::SIGALRM, &self.previous, ptr::null_mut()) });
+    }
+}
+
+/// Installs a handler without `SA_RESTART`, and returns the action that it replaces.
+fn handle_alarm(handler: libc::sighandler_t) -> libc::sigaction {
+    // SAFETY: zeros are a valid action, and our one handler only adds to an atomic.
+    unsafe {
+        let mut previous = mem::zeroed();
+        let action = libc::sigaction { sa_sigaction: handler, ..previous };
+        check(libc::sigaction(libc::SIGALRM, &action, &mut previous));
+        previous
+    }
+}
+
+fn set_timer(microseconds: libc::suseconds_t) {
+    let period = libc::timeval { tv_sec: 0, tv_usec: microseconds };
+    let timer = libc::itimerval { it_interval: period, it_value: period };
+    // SAFETY: the new value is readable, and the old one is not asked for.
+    check(unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, ptr::null_mut()) });
+}
