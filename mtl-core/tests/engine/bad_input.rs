@@ -60,10 +60,10 @@ proptest! {
         let accepts = |context, source, tag| {
             layout.pattern(context, source, tag).unwrap().matches(Peer(0), bits)
         };
-        let (other_context, other_source) = (Context(other % layout.contexts()), Rank(other % ranks));
+        let (other_context, other_rank) = (Context(other % layout.contexts()), Rank(other % ranks));
         prop_assert_eq!(accepts(context, None, None), tag >= 0);
         prop_assert_eq!(accepts(other_context, None, Some(Tag(tag))), other_context == context);
-        prop_assert_eq!(accepts(context, Some(other_source), Some(Tag(tag))), other_source == source);
+        prop_assert_eq!(accepts(context, Some(other_rank), Some(Tag(tag))), other_rank == source);
         prop_assert!(!accepts(context, Some(source), Some(Tag(tag ^ 1 << (other % 32)))));
     }
 }
