@@ -28,7 +28,9 @@ pub(crate) struct Door {
     prober: OwnedFd,
     /// Connections whose ring has not been taken yet.
     visitors: Vec<OwnedFd>,
-    short_of_files: bool,
+    /// Closed for the moment in which a ring changes hands, so that a program which has opened
+    /// all the files that it may can still meet a new peer.
+    spare_files: Vec<OwnedFd>,
 }
 
 /// What came of offering a ring.
@@ -59,14 +61,24 @@ impl Door {
         net::listen(&listener, i32::MAX)?;
         net::bind(&beacon, &name(&id))?;
         let prober = socket(SocketType::DGRAM)?;
-        Ok(Self {
+        let mut door = Self {
             id,
             listener,
             _beacon: beacon,
             prober,
             visitors: Vec::new(),
-            short_of_files: false,
-        })
+            spare_files: Vec::new(),
+        };
+        door.with_spare_files(|_| ());
+        Ok(door)
+    }
+
+    /// Runs `work` with room for a connection and a ring.
+    pub fn with_spare_files<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.spare_files.clear();
+        let value = work(self);
+        self.spare_files.extend((0..2).filter_map(|_| self.prober.try_clone().ok()));
+        value
     }
 
     pub fn is_open(&self, peer: &LinkId) -> bool {
@@ -96,42 +108,38 @@ impl Door {
     }
 
     /// Gives `take` each ring that has been offered, with its sender. Returns `false` if some
-    /// have to wait because the process is out of descriptors.
-    pub fn collect(&mut self, mut take: impl FnMut(LinkId, OwnedFd)) -> bool {
-        let mut short_of_files = false;
-        let mut must_wait = |visitor: &OwnedFd| match peek_offer(visitor) {
-            Ok((sender, ring)) => {
-                take(sender, ring);
-                false
-            }
-            Err(error) => {
-                short_of_files |= error == Errno::MFILE;
-                matches!(error, Errno::AGAIN | Errno::MFILE)
-            }
+    /// have to wait for a descriptor.
+    pub fn collect(&mut self, take: impl FnMut(LinkId, OwnedFd)) -> bool {
+        (self.visitors.is_empty() && !self.is_knocked_on())
+            || self.with_spare_files(|door| door.receive_visitors(take))
+    }
+
+    /// Several times cheaper than an accept that finds nobody.
+    fn is_knocked_on(&self) -> bool {
+        poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+    }
+
+    fn receive_visitors(&mut self, mut take: impl FnMut(LinkId, OwnedFd)) -> bool {
+        let mut took_all = true;
+        let mut must_wait = |visitor: &OwnedFd| {
+            let error = peek_offer(visitor).map(|(sender, ring)| take(sender, ring)).err();
+            took_all &= error != Some(Errno::MFILE);
+            matches!(error, Some(Errno::AGAIN | Errno::MFILE))
         };
         self.visitors.retain(&mut must_wait);
-        // Polling is several times cheaper than an accept that finds nobody.
-        let mut accepted_all = true;
-        while accepted_all
-            && poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&Timespec::default()))
-                != Ok(0)
-        {
+        while self.is_knocked_on() {
             match net::accept_with(&self.listener, FLAGS) {
                 Ok(visitor) if is_same_user(&visitor) && must_wait(&visitor) => {
                     self.visitors.push(visitor)
                 }
                 Ok(_) | Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
-                Err(_) => accepted_all = false,
+                Err(error) => {
+                    tracing::warn!(%error, "a new peer has to wait");
+                    return false;
+                }
             }
         }
-        short_of_files |= !accepted_all;
-        if short_of_files && !self.short_of_files {
-            tracing::warn!(
-                "messages from a new peer wait for two free file descriptors; see `ulimit -n`"
-            );
-        }
-        self.short_of_files = short_of_files;
-        !short_of_files
+        took_all
     }
 }
 

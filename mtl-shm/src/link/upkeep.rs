@@ -115,13 +115,16 @@ impl ShmLink {
             return;
         }
         let id = self.neighbour(peer).id;
-        let offered = Segment::create().and_then(|(segment, file)| {
-            if id == self.address.id {
-                self.admit(id, Segment::open(&file));
-                return Ok((segment, Offer::Made));
-            }
-            Ok((segment, self.door.offer(&id, &file)?))
+        let is_self = id == self.address.id;
+        let mut own_ring = None;
+        let offered = self.door.with_spare_files(|door| {
+            let (segment, file) = Segment::create()?;
+            own_ring = is_self.then(|| Segment::open(&file));
+            io::Result::Ok((segment, if is_self { Offer::Made } else { door.offer(&id, &file)? }))
         });
+        if let Some(ring) = own_ring {
+            self.admit(id, ring);
+        }
         match offered {
             Ok((segment, Offer::Made)) => {
                 tracing::debug!(%peer, "ring made");
