@@ -1,0 +1,140 @@
+//! `matchwire bench`: times the library between two ranks, beside the machine's limit.
+
+mod allocations;
+mod flag;
+mod workloads;
+
+use std::io::{self, Write};
+use std::num::NonZeroU32;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use matchwire::{Channel, Job, Rank, Settings, Tag};
+use serde::Serialize;
+
+use self::flag::Flag;
+use self::workloads::{Benchmark, Workload};
+
+const BATCHES: usize = 15;
+const BATCH_TIME: Duration = Duration::from_millis(5);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The benchmarks to run; all of them if none is named
+    #[arg(value_name = "NAME", ignore_case = true)]
+    names: Vec<Benchmark>,
+    /// Print one JSON array in place of the table
+    #[arg(long)]
+    json: bool,
+}
+
+/// One of the two ranks.
+#[derive(Clone, Copy)]
+pub struct Pair<'job> {
+    world: Channel<'job>,
+    other: Rank,
+    leads: bool,
+}
+
+#[derive(Clone, Serialize)]
+struct Row {
+    name: String,
+    /// The length of one message.
+    bytes: usize,
+    /// Per message.
+    nanoseconds: f64,
+    /// A bare flag's one-way time between the same cores, around the same batch.
+    flag_nanoseconds: f64,
+    /// On both ranks, in all batches after the warm-up.
+    allocations: u64,
+}
+
+pub fn run(arguments: &Arguments, settings: &Settings) -> anyhow::Result<ExitCode> {
+    if !matchwire_launch::is_launched() {
+        return crate::run::relaunch(const { NonZeroU32::new(2).unwrap() });
+    }
+    let job =
+        Job::join_with(settings, &mut *matchwire_launch::from_environment(settings.join_timeout)?)?;
+    ensure!(job.size() == 2, "the benchmarks need 2 ranks, not {}", job.size());
+    let pair =
+        Pair { world: job.world(), other: Rank(job.rank().0 ^ 1), leads: job.rank() == Rank(0) };
+    let mut flag = Flag::share(pair)?;
+
+    let out = &mut io::stdout();
+    let shows_table = pair.leads && !arguments.json;
+    if shows_table {
+        writeln!(
+            out,
+            "{:20}{:>10}{:>14}{:>9}{:>10}{:>13}",
+            "benchmark", "bytes", "ns/message", "GB/s", "flag ns", "allocations"
+        )?;
+    }
+    let mut rows = Vec::new();
+    let is_wanted =
+        |benchmark: &&Benchmark| arguments.names.is_empty() || arguments.names.contains(benchmark);
+    for benchmark in <Benchmark as clap::ValueEnum>::value_variants().iter().filter(is_wanted) {
+        for workload in benchmark.workloads()? {
+            let row = measure(pair, &mut flag, workload)?;
+            if shows_table {
+                let Row { name, bytes, nanoseconds, flag_nanoseconds, allocations } = &row;
+                let speed = *bytes as f64 / nanoseconds;
+                writeln!(
+                    out,
+                    "{name:20}{bytes:10}{nanoseconds:14.1}{speed:9.2}{flag_nanoseconds:10.1}{allocations:13}"
+                )?;
+            }
+            rows.push(row);
+        }
+    }
+    if pair.leads && arguments.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&rows)?)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Reports the median batch, with the flag's time around it.
+fn measure(pair: Pair, flag: &mut Flag, mut workload: Workload) -> anyhow::Result<Row> {
+    let mut batch = |rounds: u64| {
+        let (start, allocations) = (Instant::now(), allocations::count());
+        let messages = (0..rounds).map(|_| workload.round(pair)).sum::<anyhow::Result<usize>>()?;
+        anyhow::Ok((start.elapsed(), messages, allocations::count() - allocations))
+    };
+    let mut rounds = 1;
+    while pair.sum(u64::from(batch(rounds)?.0 < BATCH_TIME))? > 0 {
+        rounds *= 2;
+    }
+
+    let (mut samples, mut allocations) = (Vec::new(), 0);
+    for _ in 0..BATCHES {
+        let before = flag.one_way_nanoseconds();
+        let (time, messages, allocated) = batch(rounds)?;
+        samples.push((
+            time.as_secs_f64() * 1e9 / messages as f64,
+            before.midpoint(flag.one_way_nanoseconds()),
+        ));
+        allocations += allocated;
+    }
+    samples.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (nanoseconds, flag_nanoseconds) = samples[BATCHES / 2];
+    let Workload { name, bytes, .. } = workload;
+    Ok(Row { name, bytes, nanoseconds, flag_nanoseconds, allocations: pair.sum(allocations)? })
+}
+
+impl Pair<'_> {
+    const CONTROL: Tag = Tag(i32::MAX);
+
+    /// Gives the other rank a number, and returns its.
+    fn swap(self, mine: u64) -> matchwire::Result<u64> {
+        let mut theirs = [0];
+        self.world.scope(|scope| {
+            scope.recv(self.other, Self::CONTROL, &mut theirs)?;
+            self.world.send(self.other, Self::CONTROL, &[mine])
+        })?;
+        Ok(theirs[0])
+    }
+
+    fn sum(self, mine: u64) -> matchwire::Result<u64> {
+        Ok(mine + self.swap(mine)?)
+    }
+}

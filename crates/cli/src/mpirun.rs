@@ -1,0 +1,73 @@
+//! `matchwire mpirun`
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::{env, io};
+
+use anyhow::{Context, bail, ensure};
+
+use crate::plugin;
+
+const SEARCH_PATH: &str = "mca_base_component_path";
+/// Open MPI's names for the folders that it searches unless told otherwise.
+const USUAL_FOLDERS: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
+
+/// The version of the `mpirun` on PATH, or why the plug-in cannot serve it.
+pub fn supported_version() -> anyhow::Result<String> {
+    let output = match Command::new("mpirun").arg("--version").output() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!(
+                "there is no mpirun on PATH; install Open MPI 4.1 (Debian's package is openmpi-bin)"
+            )
+        }
+        output => output.context("cannot run the mpirun on PATH")?,
+    };
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let version = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default().trim();
+    // Any other MPI would ignore our settings, and run without us.
+    let is_served =
+        ["(Open MPI) 4.1.", "(OpenRTE) 4.1."].iter().any(|series| version.contains(series));
+    ensure!(is_served, "the mpirun on PATH is {version:?}, and Matchwire supports Open MPI 4.1");
+    Ok(version.to_owned())
+}
+
+/// Becomes `mpirun`. Our choices go in the environment, so the user's `--mca` options override them.
+pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    supported_version()?;
+    let folder = plugin::unpack()?;
+    ensure!(
+        !folder.as_os_str().as_encoded_bytes().contains(&b':'),
+        "Open MPI cannot search {}, which has a colon in it; XDG_CACHE_HOME chooses another place",
+        folder.display()
+    );
+    let ours_then = |others: &OsStr| [folder.as_os_str(), others].join(OsStr::new(":"));
+
+    // A search path of the user's own adds to ours.
+    for at in 2..arguments.len() {
+        let is_option =
+            ["--mca", "-mca", "--gmca", "-gmca"].iter().any(|option| arguments[at - 2] == *option);
+        if is_option && arguments[at - 1] == SEARCH_PATH {
+            arguments[at] = ours_then(&arguments[at]);
+        }
+    }
+    let users =
+        |name: &str| env::var_os(format!("OMPI_MCA_{name}")).filter(|value| !value.is_empty());
+    let settings = [
+        (SEARCH_PATH, ours_then(&users(SEARCH_PATH).unwrap_or(USUAL_FOLDERS.into()))),
+        ("pml", choice(users("pml"), "cm")),
+        ("mtl", choice(users("mtl"), "matchwire")),
+    ];
+    let variables = settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value));
+    Err(Command::new("mpirun").args(arguments).envs(variables).exec()).context("cannot run mpirun")
+}
+
+/// A list that only rules out others, as sites' `^ucx` does, leaves the choice to us.
+fn choice(users: Option<OsString>, ours: &str) -> OsString {
+    let allows_ours = |list: &OsString| {
+        list.to_string_lossy()
+            .strip_prefix('^')
+            .is_some_and(|excluded| !excluded.split(',').any(|name| name == ours))
+    };
+    users.filter(|list| !allows_ours(list)).unwrap_or(ours.into())
+}

@@ -1,0 +1,120 @@
+//! Unmodified MPI programs under `matchwire mpirun`. The programs are in `tests/mpi`.
+
+mod support;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use support::{Run, limited, matchwire, mpirun, root};
+
+fn compile(name: &str, options: &[&str]) -> PathBuf {
+    // A file for each test, so that none is rewritten while it runs.
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(format!("{}-{name}", std::thread::current().name().unwrap()));
+    let mut compiler = limited("mpicc");
+    compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]).args(options);
+    compiler.arg(root().join(format!("tests/mpi/{name}.c"))).arg("-o").arg(&built).run().exits(0);
+    built
+}
+
+fn passes(name: &str, ranks: u32) {
+    mpirun(ranks).arg(compile(name, &[])).run().succeeds_on_matchwire().prints("ok\n");
+}
+
+#[test]
+fn send_modes_probes_cancels_and_persistent_requests() {
+    passes("point_to_point", 2);
+}
+
+#[test]
+fn derived_datatypes_move_what_mpi_pack_does() {
+    passes("datatypes", 2);
+}
+
+#[test]
+fn intercommunicators_and_sixty_five_thousand_communicators() {
+    passes("communicators", 4);
+}
+
+#[test]
+fn spawned_jobs_talk_to_their_parents_and_each_other() {
+    passes("spawn", 2);
+}
+
+#[test]
+fn threads_share_the_transport() {
+    passes("threads", 2);
+}
+
+#[test]
+fn a_send_that_names_a_dead_rank_fails() {
+    let ran = mpirun(2)
+        .args(["--mca", "orte_allowed_exit_without_sync", "1"])
+        .arg(compile("dead_rank", &[]))
+        .run();
+    ran.fails().complains("matchwire: rank 1 is gone");
+}
+
+#[test]
+fn the_users_own_mca_settings_win() {
+    let program = compile("hello", &[]);
+    for ran in [
+        mpirun(2).args(["--mca", "pml", "ob1"]).arg(&program).run(),
+        mpirun(2).env("OMPI_MCA_pml", "ob1").arg(&program).run(),
+    ] {
+        ran.exits(0)
+            .prints("ok")
+            .require(!ran.stderr.contains("matchwire"), "a job without Matchwire");
+    }
+    mpirun(2).env("OMPI_MCA_pml", "^ucx").arg(&program).run().succeeds_on_matchwire();
+    mpirun(2)
+        .args(["--mca", "mca_base_component_path", "SYSTEM_DEFAULT"])
+        .arg(&program)
+        .run()
+        .succeeds_on_matchwire();
+}
+
+#[test]
+fn a_rank_with_a_bad_setting_ends_the_job() {
+    mpirun(2)
+        .args(["-x", "MATCHWIRE_BACKEND=pigeon"])
+        .arg(compile("hello", &[]))
+        .run()
+        .fails()
+        .complains("\"pigeon\"");
+}
+
+#[test]
+fn a_damaged_plugin_in_the_cache_is_replaced() {
+    let cache = tempfile::Builder::new().prefix("a cache $(with) spaces").tempdir().unwrap();
+    fs::write(plugin_in(cache.path()), "damaged").unwrap();
+    mpirun(2)
+        .env("XDG_CACHE_HOME", cache.path())
+        .arg(compile("hello", &[]))
+        .run()
+        .succeeds_on_matchwire();
+}
+
+fn plugin_in(cache: &Path) -> PathBuf {
+    let ran = matchwire(&["info"]).env("XDG_CACHE_HOME", cache).run();
+    ran.exits(0)
+        .stdout
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("plug-in: "))
+        .unwrap()
+        .into()
+}
+
+#[test]
+fn an_unknown_open_mpi_is_declined_and_the_job_goes_on() {
+    let cache = tempfile::tempdir().unwrap();
+    let folders = format!("{}:SYSTEM_DEFAULT", plugin_in(cache.path()).parent().unwrap().display());
+    let stock = |program: PathBuf| {
+        let mut mpirun = limited("mpirun");
+        mpirun.args(["--oversubscribe", "-n", "2", "--mca", "mca_base_component_path", &folders]);
+        mpirun.arg(program).env("MATCHWIRE_STATS", "1").run()
+    };
+    stock(compile("hello", &[])).succeeds_on_matchwire();
+    let ran = stock(compile("hello", &["-DOTHER_BUILD"]));
+    ran.exits(0).prints("ok").complains("cannot serve Open MPI v4.1").complains("opal_convertor_t");
+}

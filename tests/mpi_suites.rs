@@ -1,0 +1,85 @@
+//! Test suites that others wrote for MPI, under `matchwire mpirun`. `tests/run` installs them.
+
+mod support;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use support::{Ran, Run, mpirun};
+use tempfile::TempDir;
+
+fn scalapack() -> PathBuf {
+    format!("/usr/lib/{}-linux-gnu/scalapack/openmpi-tests", std::env::consts::ARCH).into()
+}
+
+/// A working folder with the input files of `from`.
+fn folder_with_inputs(from: &Path) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(from).expect("scalapack-mpi-test is installed") {
+        let path = file.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "dat") {
+            fs::copy(&path, folder.path().join(path.file_name().unwrap())).unwrap();
+        }
+    }
+    folder
+}
+
+/// Adds up the numbers that come just before `words`.
+fn total_before(ran: &Ran, words: &str) -> u32 {
+    let output = [&*ran.stdout, &*ran.stderr].concat();
+    let number = |(at, _)| output[..at].split_whitespace().next_back()?.parse::<u32>().ok();
+    output.match_indices(words).filter_map(number).sum()
+}
+
+#[test]
+fn mpi4py() {
+    let source = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mpi4py-3.1.4");
+    assert!(source.exists(), "tests/run downloads {}", source.display());
+    let mut job = mpirun(2);
+    job.current_dir(source).args([
+        "/usr/bin/python3",
+        "test/runtests.py",
+        "--no-builddir",
+        "-e",
+        "spawn",
+        "-e",
+        "dynproc",
+    ]);
+    let ran = job.run();
+    ran.succeeds_on_matchwire()
+        .require(total_before(&ran, " tests in ") >= 2 * 1358, "1358 tests on each rank");
+}
+
+#[test]
+fn blacs() {
+    let (tests, folder) =
+        (scalapack().join("BLACS"), folder_with_inputs(&scalapack().join("BLACS")));
+    let ran = mpirun(4).current_dir(&folder).arg(tests.join("xCbtest")).run();
+    // Its last test aborts on purpose, so no rank finalizes.
+    ran.prints("THERE WERE NO FAILURES IN THIS TEST RUN")
+        .require(total_before(&ran, " FAILED") == 0, "no failure");
+    ran.require(total_before(&ran, " PASSED") == 28_618, "28,618 passes");
+}
+
+#[test]
+fn scalapack_solvers() {
+    let folder = folder_with_inputs(&scalapack());
+    let mut passed = 0;
+    for name in ["xdlu", "xdllt", "xdqr", "xdinv", "xdls", "xdhrd", "xdtrd", "xdbrd", "xzlu"] {
+        let ran = mpirun(4).current_dir(&folder).arg(scalapack().join(name)).run();
+        ran.succeeds_on_matchwire()
+            .require(total_before(&ran, " tests completed and failed") == 0, "no failure");
+        passed += total_before(&ran, " tests completed and passed");
+    }
+    assert_eq!(passed, 2982);
+}
+
+#[test]
+fn hpcc() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy("/usr/share/doc/hpcc/examples/_hpccinf.txt", folder.path().join("hpccinf.txt"))
+        .expect("hpcc is installed");
+    mpirun(4).current_dir(&folder).arg("hpcc").run().succeeds_on_matchwire();
+    let report = fs::read_to_string(folder.path().join("hpccoutf.txt")).unwrap();
+    assert!(report.contains("\nSuccess=1\n") && !report.contains("FAILED"), "{report}");
+}

@@ -1,0 +1,15 @@
+# shellcheck shell=bash
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+    local missing=() as_root=() package
+    for package in "$@"; do
+        [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" timeout 120 apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive timeout 600 \
+        apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+}

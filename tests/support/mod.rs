@@ -1,0 +1,108 @@
+//! Runs the built command under a time limit, and checks what it printed.
+
+#![allow(dead_code, reason = "each test program uses its own part")]
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+
+pub const MATCHWIRE: &str = env!("CARGO_BIN_EXE_matchwire");
+
+/// The repository's root.
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// `program`, ended after five minutes, in an environment that no setting of the user's reaches.
+pub fn limited(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--kill-after=5", "300"]).arg(program).stdin(Stdio::null());
+    for (name, _) in std::env::vars_os() {
+        if ["MATCHWIRE_", "OMPI_MCA_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+        .env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
+        .envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
+    command
+}
+
+pub fn matchwire(arguments: &[&str]) -> Command {
+    let mut command = limited(MATCHWIRE);
+    command.args(arguments);
+    command
+}
+
+/// `matchwire mpirun`, whose ranks say that they used Matchwire as they finalize.
+pub fn mpirun(ranks: u32) -> Command {
+    let mut command = matchwire(&["mpirun", "--oversubscribe", "-n", &ranks.to_string()]);
+    command.env("MATCHWIRE_STATS", "1");
+    command
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub trait Run {
+    fn run(&mut self) -> Ran;
+}
+
+impl Run for Command {
+    /// One at a time: ranks spin, and two `mpirun`s race to make the same session folder.
+    fn run(&mut self) -> Ran {
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let output = self.output().expect("the command starts");
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ran {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn require(&self, holds: bool, what: &str) -> &Self {
+        assert!(
+            holds,
+            "expected {what}\nexit code: {:?}\nstdout:\n{}\nstderr:\n{}",
+            self.code, self.stdout, self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        self.require(self.code == Some(code), &format!("exit code {code}"))
+    }
+
+    /// Not by the time limit, and not by a signal.
+    #[track_caller]
+    pub fn fails(&self) -> &Self {
+        self.require(self.code.is_some_and(|code| (1..124).contains(&code)), "a failure")
+    }
+
+    #[track_caller]
+    pub fn prints(&self, text: &str) -> &Self {
+        self.require(self.stdout.contains(text), &format!("{text:?} on stdout"))
+    }
+
+    #[track_caller]
+    pub fn complains(&self, text: &str) -> &Self {
+        self.require(self.stderr.contains(text), &format!("{text:?} on stderr"))
+    }
+
+    #[track_caller]
+    pub fn succeeds_on_matchwire(&self) -> &Self {
+        self.exits(0).complains("matchwire: rank 0 shm: sent ")
+    }
+}
