@@ -7,6 +7,7 @@ mod support;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, iter, mem, process, thread};
@@ -16,10 +17,7 @@ use matchwire::mtl_core::Error as Transport;
 use matchwire::{
     ANY_SOURCE, ANY_TAG, Context, Envelope, Error, Job, LaidOut, Rank, Result, SendMode, Tag,
 };
-use support::{MATCHWIRE, Ran, Run, limited};
-
-#[path = "../crates/matchwire/examples/ring.rs"]
-mod ring;
+use support::{MATCHWIRE, Ran, Run, limited, matchwire, root};
 
 /// Past the eager limit.
 const LARGE: usize = 1 << 20;
@@ -78,11 +76,15 @@ fn all_to_all(job: &Job, bytes: usize) -> Result<()> {
 
 #[test]
 fn the_ring_example_runs_and_is_short() {
-    match launch(&[], 5) {
-        Some(ran) => drop(ran.exits(0).prints("the counter came back after 5 hops")),
-        None => ring::main().unwrap(),
-    }
-    assert!(include_str!("../crates/matchwire/examples/ring.rs").lines().count() <= 20);
+    let example = root().join("crates/matchwire/examples/ring.rs");
+    assert!(fs::read_to_string(example).unwrap().lines().count() <= 20);
+    let ring = Path::new(MATCHWIRE).with_file_name("examples/ring");
+    assert!(ring.exists(), "tests/run builds {}", ring.display());
+    matchwire(&["run", "-n", "5"])
+        .arg(ring)
+        .run()
+        .exits(0)
+        .prints("the counter came back after 5 hops");
 }
 
 #[test]

@@ -78,12 +78,15 @@ impl fmt::Debug for MatchBits {
 /// The messages that a receive or a probe accepts.
 ///
 /// Two patterns are equal exactly when they accept the same messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
     bits: MatchBits,
     ignore: u64,
-    peer: Option<Peer>,
+    /// A whole word, like the rest: copying a struct of mixed widths stalls the processor.
+    peer: u64,
 }
+
+const ANY_PEER: u64 = u64::MAX;
 
 impl Pattern {
     /// Messages from any peer that agree with `bits` wherever `ignore` is zero. Only a runtime's
@@ -91,7 +94,7 @@ impl Pattern {
     #[inline]
     pub const fn new(bits: MatchBits, ignore: u64) -> Self {
         let ignore = ignore & MatchBits::RUNTIME;
-        Self { bits: MatchBits(bits.0 & !ignore), ignore, peer: None }
+        Self { bits: MatchBits(bits.0 & !ignore), ignore, peer: ANY_PEER }
     }
 
     /// Messages from any peer with exactly these bits.
@@ -103,13 +106,14 @@ impl Pattern {
     /// Narrows the pattern to one sender, whose death then fails the receive.
     #[inline]
     pub const fn sent_by(self, peer: Peer) -> Self {
-        Self { peer: Some(peer), ..self }
+        Self { peer: peer.0 as u64, ..self }
     }
 
     /// The matching rule.
     #[inline]
     pub fn matches(&self, sender: Peer, bits: MatchBits) -> bool {
-        (bits.0 ^ self.bits.0) & !self.ignore == 0 && self.peer.is_none_or(|peer| peer == sender)
+        (bits.0 ^ self.bits.0) & !self.ignore == 0
+            && (self.peer == ANY_PEER || self.peer == u64::from(sender.0))
     }
 
     /// The wanted bits, with the ignored ones zero.
@@ -127,6 +131,6 @@ impl Pattern {
     /// The only sender accepted, if there is one.
     #[inline]
     pub const fn peer(&self) -> Option<Peer> {
-        self.peer
+        if self.peer == ANY_PEER { None } else { Some(Peer(self.peer as u32)) }
     }
 }

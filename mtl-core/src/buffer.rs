@@ -150,16 +150,14 @@ impl<'a> Piece<'a> {
     /// # Panics
     ///
     /// If `out` has another length.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(&self, out: &mut [u8]) {
         assert!(out.len() == self.len);
         match self.plan {
             // SAFETY: the range is inside the buffer, which is readable while it is borrowed.
             Some(plan) => unsafe { plan.pack_raw(self.base, self.offset, out) },
             // SAFETY: as above, and `out` is exclusive, so the two do not overlap.
-            None => unsafe {
-                self.base.add(self.offset).copy_to_nonoverlapping(out.as_mut_ptr(), self.len)
-            },
+            None => unsafe { copy(self.base.add(self.offset), out.as_mut_ptr(), self.len) },
         }
     }
 }
@@ -201,7 +199,7 @@ impl RecvBuf {
     }
 
     /// Unpacks `bytes` as the message's bytes from `offset` on, and drops those that do not fit.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         let Some(room) = self.capacity().checked_sub(offset) else { return };
         let bytes = &bytes[..bytes.len().min(room)];
@@ -209,9 +207,23 @@ impl RecvBuf {
             // SAFETY: the range is inside the buffer, which is ours to write.
             Some(plan) => unsafe { plan.unpack_raw(self.0.base, offset, bytes) },
             // SAFETY: as above, and nothing else refers to the buffer, so the two do not overlap.
-            None => unsafe {
-                self.0.base.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-            },
+            None => unsafe { copy(bytes.as_ptr(), self.0.base.add(offset), bytes.len()) },
         }
+    }
+}
+
+/// `copy_nonoverlapping`, with no call for the length of one or two numbers.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise covers both ends of the range, which may overlap each other.
+    let both_ends = |width| unsafe {
+        ptr::copy_nonoverlapping(from, to, width);
+        ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
+    };
+    match len {
+        8..=16 => both_ends(8),
+        4..8 => both_ends(4),
+        // SAFETY: the caller's promise.
+        _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
     }
 }

@@ -67,7 +67,7 @@ pub enum Error {
 
 impl Error {
     /// An [`Error::OutOfRange`].
-    #[cold]
+    #[inline]
     pub fn out_of_range(what: &'static str, value: u32, limit: u32) -> Self {
         Self::OutOfRange { what, value, limit }
     }

@@ -42,12 +42,13 @@ const ANY_TAG: u64 = i32::MAX as u64;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BitLayout {
-    source_bits: u32,
+    ranks: u32,
+    contexts: u32,
 }
 
 impl Default for BitLayout {
     fn default() -> Self {
-        Self { source_bits: 16 }
+        Self { ranks: 1 << 16, contexts: 1 << 12 }
     }
 }
 
@@ -58,23 +59,24 @@ impl BitLayout {
         if ranks > most {
             return Err(Error::out_of_range("job size", ranks, most + 1));
         }
-        Ok(Self { source_bits: ranks.next_power_of_two().ilog2() })
+        let ranks = ranks.next_power_of_two();
+        Ok(Self { ranks, contexts: most / ranks })
     }
 
     /// How many ranks fit.
     #[inline]
     pub const fn ranks(self) -> u32 {
-        1 << self.source_bits
+        self.ranks
     }
 
     /// How many contexts fit.
     #[inline]
     pub const fn contexts(self) -> u32 {
-        1 << (SHARED_BITS - self.source_bits)
+        self.contexts
     }
 
     /// The bits of a message. A context or a rank that does not fit is an error.
-    #[inline]
+    #[inline(always)]
     pub fn bits(self, context: Context, source: Rank, tag: Tag) -> Result<MatchBits> {
         if context.0 >= self.contexts() {
             return Err(Error::out_of_range("context", context.0, self.contexts()));
@@ -82,12 +84,12 @@ impl BitLayout {
         if source.0 >= self.ranks() {
             return Err(Error::out_of_range("rank", source.0, self.ranks()));
         }
-        let upper = u64::from(context.0 << self.source_bits | source.0);
+        let upper = u64::from(context.0 * self.ranks + source.0);
         Ok(MatchBits::from_wire(upper << TAG_BITS | u64::from(tag.0.cast_unsigned())))
     }
 
     /// The pattern of a receive, with `None` for any source or any tag that is not negative.
-    #[inline]
+    #[inline(always)]
     pub fn pattern(
         self,
         context: Context,

@@ -49,7 +49,7 @@ pub trait Link {
     fn backend(&self, peer: Peer) -> &'static str;
 
     /// Asks for an [`Event::Lost`] if `peer` dies. Sending to it, or hearing from it, asks too.
-    /// Every receive that names a peer calls this, so it should be cheap to repeat.
+
     fn watch(&mut self, peer: Peer);
 
     /// The longest message that is better sent at once than after a handshake.
@@ -59,12 +59,13 @@ pub trait Link {
     fn fragment_len(&self, peer: Peer, message_len: usize) -> usize;
 
     /// Takes a frame, or returns `false` if there is no room for it now. A frame that was taken
-    /// arrives with no further call on this side, or else [`flush`](Self::flush) is pending.
+    /// arrives, given only that this side goes on polling or has been closed.
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool;
 
     /// The next event, if there is one. No peer's frames may starve another's.
     fn poll(&mut self) -> Option<Event<'_>>;
 
-    /// Ready once every frame that was taken will arrive even if the link is dropped.
-    fn flush(&mut self) -> Poll<()>;
+    /// Ends the link's life; call it until it is ready. By then every frame that was taken will
+    /// arrive even if the link is dropped, and peers that watch this one will see it as lost.
+    fn close(&mut self) -> Poll<()>;
 }

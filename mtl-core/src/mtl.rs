@@ -115,8 +115,9 @@ pub struct Traffic {
 ///   completes, and later messages are unharmed.
 /// - **Back-pressure.** A full queue never fails a send or drops a message: the send waits in
 ///   order.
-/// - **Budget.** Unexpected payload is held within a budget. Past it, senders send the envelope
-///   alone and keep the payload, so a wanted message behind any number of unwanted ones arrives.
+/// - **Budget.** Unexpected payload is held within a budget. Within it, a short standard send
+///   completes without its receive. Past it, senders send the envelope alone and keep the
+///   payload, so a wanted message behind any number of unwanted ones arrives.
 /// - **Sizes.** Lengths are 64-bit. Zero bytes, and sending to oneself, are ordinary.
 /// - **Failure.** A dead peer fails the requests that name it with
 ///   [`Error::PeerLost`](crate::Error::PeerLost), and the rest go on. Messages that had arrived
@@ -139,7 +140,8 @@ pub trait Mtl {
     ///
     /// Posted receives are cancelled and unreceived messages dropped. It is ready once every
     /// send has ended; a message whose send has completed still arrives after the endpoint is
-    /// dropped. It does not wait for a peer that is dead or is finalizing too.
+    /// dropped. It does not wait for a peer that is dead or is finalizing too, and once it is
+    /// ready, peers see the endpoint as dead.
     fn finalize(&mut self) -> Poll<()>;
 
     /// Starts a send.

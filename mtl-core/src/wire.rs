@@ -79,16 +79,21 @@ impl Header {
         link.send(to, &words[..count], payload)
     }
 
-    /// `None` if the words are no header of this version.
+    /// The bits of the commonest frame: a whole eager message that wants no answer.
     #[inline(always)]
+    pub(crate) fn parse_whole(words: &[u64]) -> Option<MatchBits> {
+        let &[word] = words else { return None };
+        matches!(Protocol::from_bits_truncate(word), Protocol::SHORT | Protocol::READY)
+            .then(|| MatchBits::from_wire(word))
+    }
+
+    /// Any other header, or `None` if the words are no header of this version.
+    #[inline]
     pub(crate) fn parse(words: &[u64], payload_len: usize) -> Option<Self> {
         let (&first, rest) = words.split_first()?;
         let (protocol, bits) = (Protocol::from_bits_truncate(first), MatchBits::from_wire(first));
         let size = |word: u64| usize::try_from(word).ok();
         Some(match (protocol, rest) {
-            (Protocol::SHORT | Protocol::READY, []) => {
-                Self::Eager { protocol, bits, len: payload_len, answer: None }
-            }
             (Protocol::SHORT | Protocol::READY, &[len, send]) => Self::Eager {
                 protocol,
                 bits,

@@ -96,9 +96,9 @@ fn finding_a_message() {
         let mut unexpected = UnexpectedQueue::default();
         (0..order.len()).for_each(|slot| unexpected.push(slot, SENDER, bits(slot)));
         for &slot in order {
-            assert_eq!(unexpected.find(&pattern(slot)), Some(slot));
+            assert_eq!(unexpected.find(pattern(slot)), Some(slot));
             unexpected.remove(slot);
-            assert_eq!(unexpected.find(&pattern(slot)), None);
+            assert_eq!(unexpected.find(pattern(slot)), None);
         }
     });
 }

@@ -3,7 +3,7 @@
 //! They have abstract names, so they vanish with their process. Such a name has no permissions:
 //! each side checks that the other is the same user before a ring changes hands.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -22,9 +22,9 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 pub(crate) struct Door {
     id: LinkId,
     listener: OwnedFd,
-    /// Carries nothing. Connecting to it succeeds exactly while this link exists, and unlike
+    /// Carries nothing. Connecting to it succeeds exactly while this link is open, and unlike
     /// connecting to the listener leaves nothing in a queue.
-    _beacon: OwnedFd,
+    beacon: Option<OwnedFd>,
     prober: OwnedFd,
     /// Connections whose ring has not been taken yet.
     visitors: Vec<OwnedFd>,
@@ -42,8 +42,11 @@ pub(crate) enum Offer {
 }
 
 fn name(id: &LinkId) -> SocketAddrUnix {
-    let name = format!("matchwire-shm-{:032x}", u128::from_be_bytes(*id));
-    SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the name is short")
+    // On the stack, because the roll call runs in the midst of small messages.
+    let mut name = [0; 46];
+    write!(&mut name[..], "matchwire-shm-{:032x}", u128::from_be_bytes(*id))
+        .expect("the name fits");
+    SocketAddrUnix::new_abstract_name(&name).expect("the name is short")
 }
 
 fn socket(kind: SocketType) -> rustix::io::Result<OwnedFd> {
@@ -64,7 +67,7 @@ impl Door {
         let mut door = Self {
             id,
             listener,
-            _beacon: beacon,
+            beacon: Some(beacon),
             prober,
             visitors: Vec::new(),
             spare_files: Vec::new(),
@@ -79,6 +82,11 @@ impl Door {
         let value = work(self);
         self.spare_files.extend((0..2).filter_map(|_| self.prober.try_clone().ok()));
         value
+    }
+
+    /// From now on, peers see this link as gone.
+    pub fn close(&mut self) {
+        self.beacon = None;
     }
 
     pub fn is_open(&self, peer: &LinkId) -> bool {

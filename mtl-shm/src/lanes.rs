@@ -5,7 +5,7 @@
 
 use mtl_core::Peer;
 
-use crate::ring::Reader;
+use crate::ring::{Arrival, Reader};
 use crate::segment::Segment;
 
 /// This many rings stay hot however quiet they are.
@@ -22,8 +22,8 @@ pub(crate) struct Lanes {
     /// The hot ones come first.
     lanes: Vec<Lane>,
     hot: usize,
-    next_hot: usize,
-    next_cold: usize,
+    current: usize,
+    last_cold: usize,
 }
 
 impl Lanes {
@@ -47,25 +47,43 @@ impl Lanes {
         &mut self.lanes[at]
     }
 
-    /// The place of a lane that has a frame.
-    #[inline]
-    pub fn ready(&mut self) -> Option<usize> {
-        let mut at = self.next_hot;
-        for _ in 0..self.hot {
-            at = if at + 1 < self.hot { at + 1 } else { 0 };
-            if self.lanes[at].reader.has_frame() {
-                self.next_hot = at;
-                return Some(at);
-            }
-        }
-        if self.hot == self.lanes.len() { None } else { self.ready_cold() }
+    /// The next frame of the lane that had the last one, and that lane's place.
+    #[inline(always)]
+    pub fn same_again(&self) -> Option<(usize, Arrival)> {
+        self.peek(self.current)
     }
 
-    fn ready_cold(&mut self) -> Option<usize> {
+    /// A frame of any lane, with the one that had the last frame last in turn.
+    #[inline]
+    pub fn next_in_turn(&mut self) -> Option<(usize, Arrival)> {
+        let after = self.hot.min(self.current + 1);
+        let found = (after..self.hot)
+            .chain(0..after)
+            .find_map(|at| self.peek(at))
+            .or_else(|| self.next_cold())?;
+        self.current = found.0;
+        Some(found)
+    }
+
+    /// Readies the lane that had the last frame for another like it.
+    #[inline]
+    pub fn expect_reply(&self) {
+        if let Some(lane) = self.lanes.get(self.current) {
+            lane.reader.prefetch_likely_payload();
+        }
+    }
+
+    #[inline(always)]
+    fn peek(&self, at: usize) -> Option<(usize, Arrival)> {
+        Some((at, self.lanes.get(at)?.reader.peek()?))
+    }
+
+    fn next_cold(&mut self) -> Option<(usize, Arrival)> {
         let cold = self.hot..self.lanes.len();
-        self.next_cold =
-            if cold.contains(&(self.next_cold + 1)) { self.next_cold + 1 } else { cold.start };
-        self.lanes[self.next_cold].reader.has_frame().then(|| self.heat(self.next_cold))
+        self.last_cold =
+            if cold.contains(&(self.last_cold + 1)) { self.last_cold + 1 } else { cold.start };
+        let (at, arrival) = self.peek(self.last_cold)?;
+        Some((self.heat(at), arrival))
     }
 
     /// Cools the lanes that were quiet since the last review, and heats any that has a frame.
@@ -74,7 +92,7 @@ impl Lanes {
         for at in 0..self.lanes.len() {
             let Lane { reader, position_at_review, .. } = &mut self.lanes[at];
             if std::mem::replace(position_at_review, reader.position()) != reader.position()
-                || reader.has_frame()
+                || reader.peek().is_some()
             {
                 self.heat(at);
             }

@@ -66,6 +66,11 @@ impl Memory for Segment {
     const WIDE: Area = Area { start: Self::NARROW.start + Self::NARROW.len, len: 512 << 10 };
 
     #[inline]
+    fn address(&self, at: usize) -> *const u8 {
+        self.0.wrapping_add(at)
+    }
+
+    #[inline]
     fn load(&self, at: usize, order: Ordering) -> u64 {
         self.word(at).load(order)
     }

@@ -8,7 +8,7 @@ enum { THREADS = 4, ROUNDS = 3000, MOST = 50000 };
 static int count_in(int round) { return round % 100 ? round % 40 : MOST; }
 
 static void *sender(void *tag_as_pointer) {
-    int tag = (long)tag_as_pointer, other = rank ^ 1, *out = malloc(MOST * sizeof *out), stamp;
+    int tag = (long)tag_as_pointer, other = rank ^ 1, *out = malloc(MOST * sizeof *out), stamp = 0;
     MPI_Request request, persistent;
     MPI_Ssend_init(&stamp, 1, MPI_INT, other, THREADS + tag, WORLD, &persistent);
     for (int round = 0; round < ROUNDS; round++) {

@@ -2,7 +2,7 @@
 
 use matchwire::{Rank, Tag};
 
-pub fn main() -> matchwire::Result<()> {
+fn main() -> matchwire::Result<()> {
     let job = matchwire::join()?;
     let (world, Rank(rank), size) = (job.world(), job.rank(), job.size());
     let (next, previous) = (Rank((rank + 1) % size), Rank((rank + size - 1) % size));

@@ -74,7 +74,7 @@ impl Transport {
     /// # Safety
     ///
     /// The convertor's memory must stay readable until the send completes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send_buf(&mut self, convertor: &Convertor) -> Result<SendBuf, Code> {
         Ok(match convertor.memory() {
             // SAFETY: the caller's promise.
@@ -90,7 +90,7 @@ impl Transport {
     /// # Safety
     ///
     /// The convertor's memory must be ours to write until the receive completes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn recv_buf(&mut self, convertor: &Convertor) -> Result<RecvBuf, Code> {
         Ok(match convertor.memory() {
             // SAFETY: the caller's promise.
@@ -103,7 +103,7 @@ impl Transport {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn isend(
         &mut self,
         comm: &Communicator,
@@ -123,7 +123,7 @@ impl Transport {
         self.count(started)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn irecv(
         &mut self,
         comm: &Communicator,
@@ -146,7 +146,7 @@ impl Transport {
         self.count(started)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pattern(
         &self,
         comm: &Communicator,
@@ -163,7 +163,7 @@ impl Transport {
     }
 
     /// Fills in a received or probed message's source, tag and length.
-    #[inline]
+    #[inline(always)]
     pub fn describe(&self, status: Status, out: &mut ompi::Status) {
         out.source = self.procs.layout.source(status.bits).0.cast_signed();
         out.tag = self.procs.layout.tag(status.bits).0;
@@ -171,7 +171,7 @@ impl Transport {
         out.cancelled = 0;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> Progress {
         let progress = self.endpoint.progress();
         self.pending -= usize::from(matches!(progress, Progress::Completed(Completion { .. })));
@@ -192,7 +192,7 @@ impl Transport {
         self.pending > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, started: mtl_core::Result<Started>) -> mtl_core::Result<Started> {
         self.pending += usize::from(matches!(started, Ok(Started::Pending(_))));
         started

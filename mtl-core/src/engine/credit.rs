@@ -4,8 +4,11 @@
 //! could hold. Each peer is sure of a small floor, so that one flood cannot stall the others, and
 //! draws on a common pool beyond it. A sender that runs short asks for more. Only if the answer
 //! is too little do its waiting messages go as envelopes alone.
+//!
+//! Credit cannot be taken back from a peer that falls silent. So floors take at most half of the
+//! budget and credit beyond them a quarter, and the rest is always there for actual messages.
 
-use super::{EngineConfig, Handled, State};
+use super::{EngineConfig, Handled, State, Violation};
 use crate::Peer;
 use crate::wire::Header;
 
@@ -13,7 +16,7 @@ use crate::wire::Header;
 const OVERHEAD: usize = 256;
 
 /// The most credit that a sender has at once: well above what a link holds in flight.
-const WINDOW: usize = 4 << 20;
+const WINDOW: usize = 2 << 20;
 
 /// Small jobs leave room in the budget for jobs that connect later.
 const FEWEST_PEERS: u32 = 32;
@@ -81,13 +84,19 @@ pub(super) struct Budget {
     floor: usize,
     /// What no peer has reserved. Floors are owed even when it is spent, so it can be negative.
     pool: isize,
+    /// By how much the targets may still grow, all together.
+    growth: usize,
 }
 
 impl Budget {
     pub fn new(config: EngineConfig) -> Self {
         let peers = config.expected_peers.max(FEWEST_PEERS) as usize;
         let floor = (config.unexpected_budget / 2 / peers).min(WINDOW);
-        Self { floor, pool: config.unexpected_budget.try_into().unwrap_or(isize::MAX) }
+        Self {
+            floor,
+            pool: config.unexpected_budget.try_into().unwrap_or(isize::MAX),
+            growth: config.unexpected_budget / 4,
+        }
     }
 
     pub fn floor(&self) -> u32 {
@@ -104,19 +113,34 @@ impl Budget {
     #[inline]
     pub fn release(&mut self, account: &mut Account, cost: usize) {
         account.held -= cost;
-        self.reserve(account, account.reserved.min(account.held + account.target));
+        self.reserve(
+            account,
+            account.reserved.min(account.held + account.target.max(account.allowance)),
+        );
     }
 
     /// The peer is gone, and will spend nothing more.
     pub fn close(&mut self, account: &mut Account) {
+        self.growth += account.target.saturating_sub(self.floor);
         (account.allowance, account.target) = (0, 0);
         self.release(account, 0);
     }
 
-    /// Raises the allowance towards its target, if by `least` or more. Returns by how much.
-    fn refill(&mut self, account: &mut Account, least: usize) -> usize {
+    /// Doubles the target of a sender that had to ask, as far as the growth allows.
+    fn grow(&mut self, account: &mut Account, need: usize) {
+        let step = (account.target.max(need) * 2)
+            .min(WINDOW)
+            .saturating_sub(account.target)
+            .min(self.growth);
+        account.target += step;
+        self.growth -= step;
+    }
+
+    /// Raises the allowance towards its target or `need`, if by `least` or more. Returns by how much.
+    fn refill(&mut self, account: &mut Account, need: usize, least: usize) -> usize {
         let available = account.reserved + self.pool.max(0).cast_unsigned();
-        let reserved = available.min(account.held + account.target);
+        let reserved =
+            available.min(account.held + account.target.max(need).max(account.allowance));
         let grant = reserved - account.held - account.allowance;
         if grant < least {
             return 0;
@@ -134,11 +158,14 @@ impl Budget {
 }
 
 impl State {
-    /// Gives credit before the sender has to ask, in amounts that are worth a frame.
+    /// Gives credit before the sender has to ask, in amounts that are worth a frame. The message
+    /// that has just been charged `arriving` may yet have to be held.
     #[cold]
-    pub(super) fn top_up(&mut self, peer: Peer) {
+    pub(super) fn top_up(&mut self, peer: Peer, arriving: usize) {
         let account = &mut self.peers[peer].account;
-        let bytes = self.budget.refill(account, account.target / 4);
+        account.held += arriving;
+        let bytes = self.budget.refill(account, 0, account.target / 4);
+        account.held -= arriving;
         if bytes > 0 {
             self.answer(peer, Header::Credit { bytes });
         }
@@ -147,8 +174,11 @@ impl State {
     #[cold]
     pub(super) fn on_starved(&mut self, from: Peer, need: usize) -> Handled {
         let account = &mut self.peers[from].account;
-        account.target = account.target.max(need).saturating_mul(2).min(WINDOW);
-        let bytes = self.budget.refill(account, 0);
+        if need > WINDOW {
+            return Err(Violation("it asked for more credit than a message can cost"));
+        }
+        self.budget.grow(account, need);
+        let bytes = self.budget.refill(account, need, 0);
         let enough = account.allowance >= need;
         self.answer(from, Header::Relief { bytes, enough });
         Ok(())

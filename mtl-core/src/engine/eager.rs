@@ -9,12 +9,12 @@ use super::inbox::{Held, Transfer, fits};
 use super::outbox::{Send, Stage, Step};
 use super::{Engine, Handled, State, Violation};
 use crate::wire::{Header, Protocol};
-use crate::{Link, Peer, SendBuf, SendMode, Status};
+use crate::{Link, MatchBits, Peer, SendBuf, SendMode, Status, Token};
 
 /// Where the `More` frames of a peer go.
 #[derive(Clone, Copy)]
 pub(super) enum Inflow {
-    Receive(usize),
+    Transfer(usize),
     Held(usize),
 }
 
@@ -23,7 +23,7 @@ fn protocol(mode: SendMode) -> Protocol {
     if mode == SendMode::Ready { Protocol::READY } else { Protocol::SHORT }
 }
 
-#[inline]
+#[inline(always)]
 fn fits_one_frame(link: &impl Link, status: Status) -> bool {
     status.len <= link.eager_limit(status.peer).min(link.fragment_len(status.peer, status.len))
 }
@@ -58,7 +58,7 @@ pub(super) fn open(
 
 impl<L: Link> Engine<L> {
     /// Sends a whole message as one frame with no request, if nothing stands in the way.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_at_once(&mut self, status: Status, data: &SendBuf, mode: SendMode) -> bool {
         let Status { peer: to, bits, len } = status;
         // A peer that is lost has no credit, so it needs no check of its own.
@@ -81,54 +81,86 @@ impl<L: Link> Engine<L> {
 }
 
 impl State {
-    #[inline]
+    /// Takes in a whole message. If a receive succeeds, its token is returned and not queued.
+    #[inline(always)]
+    pub(super) fn on_whole(
+        &mut self,
+        status: Status,
+        payload: &[u8],
+    ) -> Result<Option<Token>, Violation> {
+        self.admit(status)?;
+        let Some(mut receive) = self.take_receive(status) else {
+            self.hold_eager(status.peer, status.bits, status.len, None, payload);
+            return Ok(None);
+        };
+        receive.buffer.write(0, payload);
+        if status.len > receive.buffer.capacity() {
+            self.completions.push(receive.end(status));
+            return Ok(None);
+        }
+        Ok(Some(receive.token))
+    }
+
+    /// Takes in the first frame of a message that is synchronous, or has more frames.
     pub(super) fn on_eager(
         &mut self,
         status: Status,
         send: Option<u64>,
         payload: &[u8],
     ) -> Handled {
-        let peer = &mut self.peers[status.peer];
         let whole = payload.len() == status.len;
-        if peer.inflow.is_some() || (send.is_some() && !whole) {
-            return Err(Violation("it sent the frames of a message out of order"));
+        if send.is_some() && !whole {
+            return Err(Violation("it split a synchronous eager message"));
+        }
+        self.admit(status)?;
+        let Some(receive) = self.take_receive(status) else {
+            self.hold_eager(status.peer, status.bits, status.len, send, payload);
+            return Ok(());
+        };
+        let (slot, _) = self.transfers.insert(Transfer {
+            receive,
+            status,
+            arrived: 0,
+            expected: status.len,
+            pulled: false,
+        });
+        if !self.continue_transfer(slot, payload)? {
+            self.peers[status.peer].inflow = Some(Inflow::Transfer(slot));
+        }
+        self.acknowledge(status.peer, send);
+        Ok(())
+    }
+
+    /// Charges the sender for a message.
+    #[inline(always)]
+    fn admit(&mut self, status: Status) -> Handled {
+        let peer = &mut self.peers[status.peer];
+        if peer.inflow.is_some() {
+            return Err(Violation("it began a message in the middle of another"));
         }
         if !peer.account.charge(credit::cost(status.len)) {
             return Err(Violation("it sent more than it had credit for"));
         }
         peer.count_received(status.len);
-        let needs_credit = peer.account.is_low();
-
-        match self.posted.take(status.peer, status.bits) {
-            Some(slot) => {
-                let receive = &mut self.receives[slot];
-                receive.buffer.write(0, payload);
-                if whole {
-                    self.finish_receive(slot, status);
-                    self.acknowledge(status.peer, send);
-                } else {
-                    receive.transfer = Some(Transfer {
-                        status,
-                        arrived: payload.len(),
-                        expected: status.len,
-                        pulled: false,
-                    });
-                    peer.inflow = Some(Inflow::Receive(slot));
-                }
-            }
-            None => self.hold_eager(status, send, payload),
-        }
-        if needs_credit {
-            self.top_up(status.peer);
+        if peer.account.is_low() {
+            self.top_up(status.peer, credit::cost(status.len));
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn hold_eager(&mut self, status: Status, send: Option<u64>, payload: &[u8]) {
-        let mut stash = self.stashes.take(status.len);
-        stash.extend_from_slice(payload);
+    fn hold_eager(
+        &mut self,
+        peer: Peer,
+        bits: MatchBits,
+        len: usize,
+        send: Option<u64>,
+        payload: &[u8],
+    ) {
+        let status = Status { peer, bits, len };
+        let stash = self.stashes.take(status.len);
         let slot = self.hold(Held { status, payload: Some(stash), send });
+        self.held[slot].payload.iter_mut().for_each(|stash| stash.extend(payload));
         let peer = &mut self.peers[status.peer];
         peer.account.hold(credit::cost(status.len));
         peer.inflow = (payload.len() < status.len).then_some(Inflow::Held(slot));
@@ -137,13 +169,13 @@ impl State {
     #[inline(never)]
     pub(super) fn on_more(&mut self, from: Peer, payload: &[u8]) -> Handled {
         let finished = match self.peers[from].inflow {
-            Some(Inflow::Receive(slot)) => self.continue_receive(slot, payload)?,
+            Some(Inflow::Transfer(slot)) => self.continue_transfer(slot, payload)?,
             Some(Inflow::Held(slot)) => {
                 let held = &mut self.held[slot];
                 let stash = held.payload.as_mut().expect("the message is eager");
-                fits(payload, held.status.len - stash.len())?;
-                stash.extend_from_slice(payload);
-                stash.len() == held.status.len
+                fits(payload, held.status.len - stash.bytes().len())?;
+                stash.extend(payload);
+                stash.bytes().len() == held.status.len
             }
             None => return Err(Violation("it continued a message that it had not begun")),
         };

@@ -1,19 +1,18 @@
 //! The receiving side: receives that wait, messages that wait, and bringing the two together.
 
 use super::eager::Inflow;
+use super::stash::Stash;
 use super::{Handled, State, Violation, credit};
-use crate::{Error, Pattern, RecvBuf, RequestId, Result, Started, Status, Token};
+use crate::{Completion, Error, Pattern, RecvBuf, RequestId, Result, Started, Status, Token};
 
 pub(super) struct Receive {
     pub buffer: RecvBuf,
     pub token: Token,
-    /// `None` while the receive is posted.
-    pub transfer: Option<Transfer>,
 }
 
-/// A matched message whose payload is still arriving.
-#[derive(Clone, Copy)]
+/// A matched receive whose payload is still arriving.
 pub(super) struct Transfer {
+    pub receive: Receive,
     pub status: Status,
     pub arrived: usize,
     pub expected: usize,
@@ -25,110 +24,131 @@ pub(super) struct Transfer {
 pub(super) struct Held {
     pub status: Status,
     /// What has arrived of an eager message, or `None` if the payload is with the sender.
-    pub payload: Option<Vec<u8>>,
+    pub payload: Option<Stash>,
     /// The send that waits to hear of the match.
     pub send: Option<u64>,
 }
 
 /// How a receive ends once all of its payload is in.
-#[inline]
-pub(super) fn outcome(status: Status, buffer: &RecvBuf) -> Result<Status> {
+#[inline(always)]
+fn outcome(status: Status, buffer: &RecvBuf) -> Result<Status> {
     match buffer.capacity() {
         capacity if capacity < status.len => Err(Error::Truncated { status, capacity }),
         _ => Ok(status),
     }
 }
 
+impl Receive {
+    #[inline(always)]
+    pub fn end(self, status: Status) -> Completion {
+        Completion { token: self.token, result: outcome(status, &self.buffer) }
+    }
+}
+
 impl State {
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, pattern: Pattern, buffer: RecvBuf, token: Token) -> RequestId {
-        let slot = self.receives.insert(Receive { buffer, token, transfer: None });
+        let (slot, handle) = self.receives.insert(Receive { buffer, token });
         self.posted.push(slot, pattern);
-        RequestId(self.receives.handle(slot))
+        RequestId(handle)
     }
 
-    #[inline]
+    /// The earliest posted receive that accepts the message.
+    #[inline(always)]
+    pub(super) fn take_receive(&mut self, status: Status) -> Option<Receive> {
+        self.posted.take(status.peer, status.bits).map(|slot| self.receives.remove(slot))
+    }
+
+    #[inline(always)]
     pub(super) fn hold(&mut self, held: Held) -> usize {
         let Status { peer, bits, .. } = held.status;
-        let slot = self.held.insert(held);
+        let (slot, _) = self.held.insert(held);
         self.unexpected.push(slot, peer, bits);
         slot
     }
 
-    /// Gives a held message to a receive.
-    pub(super) fn receive_held(
+    /// Receives a held message, if all of it is here and its sender waits for nothing.
+    #[inline(always)]
+    pub(super) fn receive_whole(
         &mut self,
         slot: usize,
-        mut buffer: RecvBuf,
-        token: Token,
-    ) -> Result<Started> {
-        let Held { status, payload, send } = self.unhold(slot);
-        let from = status.peer;
-        let arrived = payload.map(|payload| {
-            buffer.write(0, &payload);
-            let arrived = payload.len();
-            self.stashes.give_back(payload);
-            arrived
-        });
-        let transfer = match arrived {
-            Some(arrived) => Transfer { status, arrived, expected: status.len, pulled: false },
-            None => Transfer::pull(status, &buffer),
+        buffer: &mut RecvBuf,
+    ) -> Option<Result<Status>> {
+        let Held { status, payload: Some(ref payload), send: None } = self.held[slot] else {
+            return None;
         };
+        buffer.write(0, Some(payload.bytes()).filter(|bytes| bytes.len() == status.len)?);
+        self.unhold(slot);
+        Some(outcome(status, buffer))
+    }
+
+    /// Gives any held message to a receive.
+    #[inline(never)]
+    pub(super) fn receive_held(&mut self, slot: usize, mut receive: Receive) -> Result<Started> {
+        let Held { status, ref payload, send } = self.held[slot];
+        let transfer = match payload {
+            Some(payload) => {
+                receive.buffer.write(0, payload.bytes());
+                Transfer {
+                    receive,
+                    status,
+                    arrived: payload.bytes().len(),
+                    expected: status.len,
+                    pulled: false,
+                }
+            }
+            None => Transfer::pull(receive, status),
+        };
+        self.unhold(slot);
         if transfer.arrived == transfer.expected {
-            self.acknowledge(from, send);
-            return outcome(status, &buffer).map(Started::Done);
+            self.acknowledge(status.peer, send);
+            return transfer.receive.end(status).result.map(Started::Done);
         }
 
-        self.peers.alive(from)?;
-        let slot = self.receives.insert(Receive { buffer, token, transfer: Some(transfer) });
-        match send {
-            Some(send) if transfer.pulled => self.ask_for_payload(slot, send, transfer),
-            _ => self.peers[from].inflow = Some(Inflow::Receive(slot)),
-        }
-        Ok(Started::Pending(RequestId(self.receives.handle(slot))))
+        self.peers.alive(status.peer)?;
+        let handle = match send {
+            Some(send) if transfer.pulled => self.ask_for_payload(transfer, send),
+            _ => {
+                let (slot, handle) = self.transfers.insert(transfer);
+                self.peers[status.peer].inflow = Some(Inflow::Transfer(slot));
+                handle
+            }
+        };
+        Ok(Started::Pending(RequestId(handle)))
     }
 
     /// Takes a message out of the unexpected queue and the budget.
-    pub(super) fn unhold(&mut self, slot: usize) -> Held {
+    #[inline(always)]
+    pub(super) fn unhold(&mut self, slot: usize) {
         self.unexpected.remove(slot);
-        let held = self.held.remove(slot);
-        if held.payload.is_some() {
-            self.budget
-                .release(&mut self.peers[held.status.peer].account, credit::cost(held.status.len));
-        }
-        held
+        let Held { status, payload: Some(payload), .. } = self.held.remove(slot) else { return };
+        self.budget.release(&mut self.peers[status.peer].account, credit::cost(status.len));
+        self.stashes.give_back(payload);
     }
 
-    /// Adds a fragment to a matched receive. Returns whether that completed it.
-    #[inline]
-    pub(super) fn continue_receive(
+    /// Adds a fragment to a transfer. Returns whether that completed it.
+    pub(super) fn continue_transfer(
         &mut self,
         slot: usize,
         payload: &[u8],
     ) -> std::result::Result<bool, Violation> {
-        let Receive { buffer, transfer, .. } = &mut self.receives[slot];
-        let transfer = transfer.as_mut().expect("the receive is matched");
+        let transfer = &mut self.transfers[slot];
         fits(payload, transfer.expected - transfer.arrived)?;
-        buffer.write(transfer.arrived, payload);
+        transfer.receive.buffer.write(transfer.arrived, payload);
         transfer.arrived += payload.len();
-        let (finished, status) = (transfer.arrived == transfer.expected, transfer.status);
+        let finished = transfer.arrived == transfer.expected;
         if finished {
-            self.finish_receive(slot, status);
+            let Transfer { receive, status, .. } = self.transfers.remove(slot);
+            self.completions.push(receive.end(status));
         }
         Ok(finished)
-    }
-
-    #[inline]
-    pub(super) fn finish_receive(&mut self, slot: usize, status: Status) {
-        let receive = self.receives.remove(slot);
-        self.complete(receive.token, outcome(status, &receive.buffer));
     }
 
     #[cold]
     pub(super) fn fail_receive(&mut self, slot: usize, error: Error) {
         self.posted.remove(slot);
         let receive = self.receives.remove(slot);
-        self.complete(receive.token, Err(error));
+        self.completions.fail(receive.token, error);
     }
 }
 

@@ -3,6 +3,7 @@
 //! A frame borrows the link's memory while it is handled, so handlers cannot send. They change
 //! [`State`] and leave their answers in the peer's outbox, which is flushed after them.
 
+mod completions;
 mod credit;
 mod eager;
 mod inbox;
@@ -13,11 +14,11 @@ mod shutdown;
 mod stash;
 mod table;
 
-use std::collections::VecDeque;
 use std::task::Poll;
 
+use self::completions::Completions;
 use self::credit::Budget;
-use self::inbox::{Held, Receive};
+use self::inbox::{Held, Receive, Transfer};
 use self::outbox::Send;
 use self::peers::Peers;
 use self::stash::StashPool;
@@ -50,7 +51,9 @@ pub struct Engine<L> {
 struct State {
     peers: Peers,
     sends: Table<Send>,
+    /// The receives in `posted`.
     receives: Table<Receive>,
+    transfers: Table<Transfer>,
     held: Table<Held>,
     posted: PostedQueue,
     unexpected: UnexpectedQueue,
@@ -58,8 +61,17 @@ struct State {
     stashes: StashPool,
     /// The peers whose outboxes hold something.
     backlogged: Vec<Peer>,
-    completions: VecDeque<Completion>,
+    completions: Completions,
     finalizing: bool,
+}
+
+/// What came of asking the link for an event.
+#[derive(Clone, Copy)]
+enum Taken {
+    Nothing,
+    Handled,
+    /// A frame completed a receive. That is the commonest case, and bypasses `completions`.
+    Received(Token, Status),
 }
 
 /// A peer broke the protocol, in the way that the text ends a sentence with.
@@ -74,59 +86,72 @@ impl<L: Link> Engine<L> {
             peers: Peers::default(),
             sends: Table::new(0),
             receives: Table::new(1),
-            held: Table::new(2),
+            transfers: Table::new(2),
+            held: Table::new(3),
             posted: PostedQueue::default(),
             unexpected: UnexpectedQueue::default(),
             budget: Budget::new(config),
             stashes: StashPool::default(),
             backlogged: Vec::new(),
-            completions: VecDeque::new(),
+            completions: Completions::default(),
             finalizing: false,
         };
         Self { link, state }
     }
 
-    /// Takes frames in and sends what waits. Returns whether anything moved.
-    ///
-    /// It stops at the first completion: the caller may then post the receive for the next
-    /// frame, which would otherwise be copied twice.
-    #[inline]
-    fn advance(&mut self) -> bool {
-        let completed = self.state.completions.len();
-        let mut moved = false;
-        for _ in 0..BURST {
-            match self.link.poll() {
-                None => break,
-                Some(Event::Frame { from, header, payload }) => {
-                    if let Err(Violation(cause)) = self.state.on_frame(from, header, payload) {
-                        self.expel(from, cause);
-                    }
-                }
-                Some(Event::Lost { peer, cause }) => self.state.lose(peer, cause),
+    /// Handles the link's next event, if it has one.
+    #[inline(always)]
+    fn take_event(&mut self) -> Taken {
+        let (from, handled) = match self.link.poll() {
+            None => return Taken::Nothing,
+            Some(Event::Frame { from, header, payload }) => match Header::parse_whole(header)
+                .map(|bits| Status { peer: from, bits, len: payload.len() })
+            {
+                Some(status) => match self.state.on_whole(status, payload) {
+                    Ok(Some(token)) => return Taken::Received(token, status),
+                    other => (from, other.map(drop)),
+                },
+                None => (from, self.state.on_frame(from, header, payload)),
+            },
+            Some(Event::Lost { peer, cause }) => {
+                self.state.lose(peer, cause);
+                return Taken::Handled;
             }
-            moved = true;
-            if self.state.completions.len() > completed || !self.state.backlogged.is_empty() {
-                break;
-            }
+        };
+        if let Err(Violation(cause)) = handled {
+            self.expel(from, cause);
         }
-        moved | self.flush_outboxes()
+        Taken::Handled
     }
 
-    /// Checks the peer that a pattern names, and returns the error for when no message is held.
-    #[inline]
-    fn source_error(&mut self, pattern: &Pattern) -> Option<Error> {
-        if self.state.finalizing {
-            return Some(Error::Finalized);
+    /// Makes progress for a call that cannot report completions.
+    fn advance(&mut self) {
+        for _ in 0..BURST {
+            match self.take_event() {
+                Taken::Received(token, status) => self.state.completions.succeed(token, status),
+                Taken::Handled => {}
+                Taken::Nothing => break,
+            }
         }
-        let peer = pattern.peer()?;
-        let error = self.state.peers.alive(peer).err();
-        if error.is_none() {
+        self.flush_outboxes();
+    }
+
+    /// Fails if no message can come from `source` any more.
+    #[cold]
+    fn check_source(&mut self, source: Option<Peer>) -> Result<()> {
+        if self.state.finalizing {
+            return Err(Error::Finalized);
+        }
+        if let Some(peer) = source
+            && !self.state.peers.is_watched(peer)
+        {
+            self.state.peers.alive(peer)?.watched = true;
             self.link.watch(peer);
         }
-        error
+        Ok(())
     }
 
-    fn probe(&mut self, pattern: &Pattern) -> Result<Option<usize>> {
+    fn probe(&mut self, pattern: Pattern) -> Result<Option<usize>> {
         if self.state.finalizing {
             return Err(Error::Finalized);
         }
@@ -135,23 +160,27 @@ impl<L: Link> Engine<L> {
         }
         self.advance();
         match self.state.unexpected.find(pattern) {
-            None => self.source_error(pattern).map_or(Ok(None), Err),
+            None => self.check_source(pattern.peer()).map(|()| None),
             found => Ok(found),
         }
     }
 
-    fn receive_held(&mut self, slot: usize, buffer: RecvBuf, token: Token) -> Result<Started> {
+    #[inline(always)]
+    fn receive_held(&mut self, slot: usize, mut buffer: RecvBuf, token: Token) -> Result<Started> {
         if self.state.finalizing {
             return Err(Error::Finalized);
         }
-        let started = self.state.receive_held(slot, buffer, token);
+        if let Some(outcome) = self.state.receive_whole(slot, &mut buffer) {
+            return outcome.map(Started::Done);
+        }
+        let started = self.state.receive_held(slot, Receive { buffer, token });
         self.flush_outboxes();
         started
     }
 }
 
 impl State {
-    #[inline]
+    #[inline(never)]
     fn on_frame(&mut self, from: Peer, header: &[u64], payload: &[u8]) -> Handled {
         let status = |bits, len| Status { peer: from, bits, len };
         match Header::parse(header, payload.len()).ok_or(Violation("it sent a malformed frame"))? {
@@ -169,11 +198,6 @@ impl State {
             Header::Credit { bytes } => self.on_credit(from, bytes),
             Header::Relief { bytes, enough } => self.on_relief(from, bytes, enough),
         }
-    }
-
-    #[inline]
-    fn complete(&mut self, token: Token, result: Result<Status>) {
-        self.completions.push_back(Completion { token, result });
     }
 }
 
@@ -201,7 +225,7 @@ impl<L: Link> Mtl for Engine<L> {
         self.wind_down()
     }
 
-    #[inline]
+    #[inline(always)]
     fn isend(
         &mut self,
         to: Peer,
@@ -214,26 +238,32 @@ impl<L: Link> Mtl for Engine<L> {
         if self.send_at_once(status, &data, mode) {
             return Ok(Started::Done(status));
         }
-        self.enqueue(status, data, mode, token)
+        match self.enqueue(to, bits, data, mode, token) {
+            Ok(None) => Ok(Started::Done(status)),
+            Ok(Some(request)) => Ok(Started::Pending(request)),
+            Err(error) => Err(error),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn irecv(&mut self, pattern: Pattern, buffer: RecvBuf, token: Token) -> Result<Started> {
-        if let Some(slot) = self.state.unexpected.find(&pattern) {
+        if let Some(slot) = self.state.unexpected.find(pattern) {
             return self.receive_held(slot, buffer, token);
         }
-        match self.source_error(&pattern) {
-            Some(error) => Err(error),
-            None => Ok(Started::Pending(self.state.post(pattern, buffer, token))),
+        if self.state.finalizing
+            || pattern.peer().is_some_and(|peer| !self.state.peers.is_watched(peer))
+        {
+            self.check_source(pattern.peer())?;
         }
+        Ok(Started::Pending(self.state.post(pattern, buffer, token)))
     }
 
     fn iprobe(&mut self, pattern: Pattern) -> Result<Option<Status>> {
-        Ok(self.probe(&pattern)?.map(|slot| self.state.held[slot].status))
+        Ok(self.probe(pattern)?.map(|slot| self.state.held[slot].status))
     }
 
     fn improbe(&mut self, pattern: Pattern) -> Result<Option<(Message, Status)>> {
-        Ok(self.probe(&pattern)?.map(|slot| {
+        Ok(self.probe(pattern)?.map(|slot| {
             self.state.unexpected.remove(slot);
             (Message(self.state.held.handle(slot)), self.state.held[slot].status)
         }))
@@ -246,13 +276,9 @@ impl<L: Link> Mtl for Engine<L> {
     }
 
     fn cancel(&mut self, request: RequestId) -> Cancel {
-        match self.state.receives.slot(request.0) {
-            Some(slot) if self.state.posted.remove(slot) => {
-                self.state.fail_receive(slot, Error::Cancelled);
-                Cancel::Cancelled
-            }
-            _ => Cancel::TooLate,
-        }
+        let Some(slot) = self.state.receives.slot(request.0) else { return Cancel::TooLate };
+        self.state.fail_receive(slot, Error::Cancelled);
+        Cancel::Cancelled
     }
 
     fn detach(&mut self, request: RequestId) -> bool {
@@ -261,14 +287,22 @@ impl<L: Link> Mtl for Engine<L> {
         data.try_to_owned().map(|copy| *data = copy).is_some()
     }
 
-    #[inline]
+    /// Takes one frame at a time: the caller may be about to post the receive for the next one,
+    /// which would otherwise be copied twice.
+    #[inline(always)]
     fn progress(&mut self) -> Progress {
-        let moved = !self.state.completions.is_empty() || self.advance();
-        match self.state.completions.pop_front() {
-            Some(completion) => Progress::Completed(completion),
-            None if moved => Progress::Moved,
-            None => Progress::Idle,
+        if self.state.completions.is_empty() {
+            let taken = self.take_event();
+            let flushed = self.flush_outboxes();
+            match taken {
+                Taken::Received(token, status) => {
+                    return Progress::Completed(Completion { token, result: Ok(status) });
+                }
+                Taken::Nothing if !flushed => return Progress::Idle,
+                _ => {}
+            }
         }
+        self.state.completions.pop().map_or(Progress::Moved, Progress::Completed)
     }
 
     fn traffic(&self) -> Vec<(&'static str, Traffic)> {

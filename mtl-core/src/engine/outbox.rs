@@ -8,7 +8,7 @@ use super::table::Table;
 use super::{BURST, Engine, State, credit, eager, rendezvous};
 use crate::wire::Header;
 use crate::{
-    Error, Link, Peer, Piece, RequestId, Result, SendBuf, SendMode, Started, Status, Token,
+    Error, Link, MatchBits, Peer, Piece, RequestId, Result, SendBuf, SendMode, Status, Token,
 };
 
 pub(super) struct Send {
@@ -73,7 +73,7 @@ impl Send {
     }
 
     /// Sends the next fragment of the first `end` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn stream(&mut self, link: &mut impl Link, header: Header, end: usize) -> Step {
         let fragment = self.fragment(link, end);
         if !header.send(link, self.status.peer, fragment) {
@@ -86,6 +86,7 @@ impl Send {
 
 impl State {
     /// The peer's outbox, marked to be flushed.
+    #[inline(always)]
     pub(super) fn outbox(&mut self, to: Peer) -> &mut Outbox {
         let outbox = &mut self.peers[to].outbox;
         if !mem::replace(&mut outbox.listed, true) {
@@ -100,27 +101,36 @@ impl State {
         }
     }
 
-    pub(super) fn end_send(&mut self, slot: usize, error: Option<Error>) {
-        let send = self.sends.remove(slot);
-        self.complete(send.token, error.map_or(Ok(send.status), Err));
+    #[inline(always)]
+    pub(super) fn finish_send(&mut self, slot: usize) {
+        let Send { token, status, .. } = self.sends.remove(slot);
+        self.completions.succeed(token, status);
+    }
+
+    #[cold]
+    pub(super) fn fail_send(&mut self, slot: usize, error: Error) {
+        let token = self.sends.remove(slot).token;
+        self.completions.fail(token, error);
     }
 }
 
 impl<L: Link> Engine<L> {
-    /// Starts a send that could not leave as one frame.
-    #[inline(never)]
+    /// Starts a send that could not leave as one frame. Returns its request unless it is done.
+    #[inline(always)]
     pub(super) fn enqueue(
         &mut self,
-        status: Status,
+        to: Peer,
+        bits: MatchBits,
         data: SendBuf,
         mode: SendMode,
         token: Token,
-    ) -> Result<Started> {
+    ) -> Result<Option<RequestId>> {
+        let status = Status { peer: to, bits, len: data.len() };
         if self.state.finalizing {
             return Err(Error::Finalized);
         }
         self.state.peers.alive(status.peer)?.count_sent(status.len);
-        let slot = self.state.sends.insert(Send {
+        let (slot, handle) = self.state.sends.insert(Send {
             status,
             data,
             mode,
@@ -128,16 +138,16 @@ impl<L: Link> Engine<L> {
             stage: Stage::Queued,
             sent: 0,
         });
-        let handle = self.state.sends.handle(slot);
+
         self.state.outbox(status.peer).ordered.push_back(slot);
 
         // Sends leave in order, so if this one finishes it is the last to do so.
         self.flush_ordered(status.peer);
         if self.state.sends.slot(handle).is_some() {
-            return Ok(Started::Pending(RequestId(handle)));
+            return Ok(Some(RequestId(handle)));
         }
-        self.state.completions.pop_back();
-        Ok(Started::Done(status))
+        self.state.completions.retract();
+        Ok(None)
     }
 
     /// Returns whether any frame left.
@@ -199,7 +209,7 @@ impl<L: Link> Engine<L> {
                 }
                 Step::Finished => {
                     queue(&mut peer.outbox).pop_front();
-                    self.state.end_send(slot, None);
+                    self.state.finish_send(slot);
                 }
             }
         }

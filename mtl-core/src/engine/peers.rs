@@ -1,5 +1,6 @@
 //! What the engine knows of each peer. One that is never used costs a few words.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -18,77 +19,84 @@ pub(super) struct PeerState {
     /// The eager message of which only a part has arrived.
     pub inflow: Option<Inflow>,
     pub traffic: Traffic,
+    /// The link has been asked to report its death, and has not.
+    pub watched: bool,
     pub lost: Option<Arc<str>>,
 }
 
+#[derive(Clone, Copy)]
 struct Known {
     backend: &'static str,
     /// The credit that each side has before it is given any.
     their_floor: u32,
     our_floor: u32,
-    state: Option<Box<PeerState>>,
 }
 
 #[derive(Default)]
-pub(super) struct Peers(Vec<Option<Known>>);
+pub(super) struct Peers {
+    known: Vec<Option<Known>>,
+    active: Vec<Option<Box<PeerState>>>,
+}
 
 impl Peers {
     /// The state of a peer that is in use.
-    #[inline]
+    #[inline(always)]
     pub fn active(&mut self, peer: Peer) -> Option<&mut PeerState> {
-        self.0.get_mut(peer.index())?.as_mut()?.state.as_deref_mut()
+        self.active.get_mut(peer.index())?.as_deref_mut()
     }
 
     /// The state of a peer that is known and not lost.
     #[inline]
     pub fn alive(&mut self, peer: Peer) -> Result<&mut PeerState> {
-        let Some(Some(known)) = self.0.get_mut(peer.index()) else {
+        if !self.knows(peer) {
             return Err(Error::UnknownPeer(peer));
-        };
-        let state = known.activate();
+        }
+        let state = &mut self[peer];
         match &state.lost {
             Some(cause) => Err(Error::PeerLost { peer, cause: Arc::clone(cause) }),
             None => Ok(state),
         }
     }
 
+    #[inline]
+    fn knows(&self, peer: Peer) -> bool {
+        matches!(self.known.get(peer.index()), Some(Some(_)))
+    }
+
+    #[inline(always)]
+    pub fn is_watched(&mut self, peer: Peer) -> bool {
+        self.active(peer).is_some_and(|state| state.watched)
+    }
+
     pub fn traffic(&self) -> Vec<(&'static str, Traffic)> {
-        let mut totals: Vec<(&'static str, Traffic)> = Vec::new();
-        for known in self.0.iter().flatten() {
-            let at =
-                totals.iter().position(|(name, _)| *name == known.backend).unwrap_or_else(|| {
-                    totals.push((known.backend, Traffic::default()));
-                    totals.len() - 1
-                });
+        let mut totals = BTreeMap::<_, Traffic>::new();
+        for (known, state) in self.known.iter().zip(&self.active) {
+            let Some(known) = known else { continue };
             let (total, own) = (
-                &mut totals[at].1,
-                known.state.as_ref().map(|state| state.traffic).unwrap_or_default(),
+                totals.entry(known.backend).or_default(),
+                state.as_ref().map(|state| state.traffic).unwrap_or_default(),
             );
             total.sent += own.sent;
             total.sent_bytes += own.sent_bytes;
             total.received += own.received;
             total.received_bytes = total.received_bytes.wrapping_add(own.received_bytes);
         }
-        totals
-    }
-}
-
-impl Known {
-    #[inline]
-    fn activate(&mut self) -> &mut PeerState {
-        self.state.get_or_insert_with(|| PeerState::new(self.their_floor, self.our_floor))
+        totals.into_iter().collect()
     }
 }
 
 impl PeerState {
     #[cold]
-    fn new(their_floor: u32, our_floor: u32) -> Box<Self> {
+    fn new(known: Option<Known>) -> Box<Self> {
+        let Known { their_floor, our_floor, .. } =
+            known.expect("a link reports only peers that were added");
         Box::new(Self {
             credit: Credit::new(their_floor as usize),
             outbox: Outbox::default(),
             account: Account::new(our_floor as usize),
             inflow: None,
             traffic: Traffic::default(),
+            watched: false,
             lost: None,
         })
     }
@@ -112,17 +120,14 @@ impl Index<Peer> for Peers {
 
     #[inline]
     fn index(&self, peer: Peer) -> &PeerState {
-        self.0[peer.index()]
-            .as_ref()
-            .and_then(|known| known.state.as_deref())
-            .expect("the peer is in use")
+        self.active[peer.index()].as_deref().expect("the peer is in use")
     }
 }
 
 impl IndexMut<Peer> for Peers {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, peer: Peer) -> &mut PeerState {
-        self.0[peer.index()].as_mut().expect("a link reports only peers that were added").activate()
+        self.active[peer.index()].get_or_insert_with(|| PeerState::new(self.known[peer.index()]))
     }
 }
 
@@ -133,11 +138,10 @@ pub(super) fn address(floor: u32, link: &[u8]) -> Vec<u8> {
 
 impl<L: Link> Engine<L> {
     pub(super) fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
-        let Peers(known) = &mut self.state.peers;
         if peer.0 >= Peer::LIMIT {
             return Err(Error::out_of_range("rank", peer.0, Peer::LIMIT));
         }
-        if matches!(known.get(peer.index()), Some(Some(_))) {
+        if self.state.peers.knows(peer) {
             return Err(Error::bad_address(peer, "it was added before"));
         }
         let too_short = || Error::bad_address(peer, "its address is too short");
@@ -150,12 +154,13 @@ impl<L: Link> Engine<L> {
         let (&floor, link_address) = rest.split_first_chunk().ok_or_else(too_short)?;
         self.link.add_peer(peer, link_address)?;
 
-        known.resize_with(known.len().max(peer.index() + 1), || None);
+        let Peers { known, active } = &mut self.state.peers;
+        known.resize(known.len().max(peer.index() + 1), None);
+        active.resize_with(known.len(), || None);
         known[peer.index()] = Some(Known {
             backend: self.link.backend(peer),
             their_floor: u32::from_le_bytes(floor),
             our_floor: self.state.budget.reserve_floor(),
-            state: None,
         });
         Ok(())
     }

@@ -4,11 +4,11 @@
 //! `Data` frames bring them. A `Matched` that wants no bytes ends the send, so it also serves to
 //! acknowledge a synchronous eager message.
 
-use super::inbox::{Held, Transfer};
+use super::inbox::{Held, Receive, Transfer};
 use super::outbox::{Send, Stage, Step};
 use super::{Handled, State, Violation};
 use crate::wire::Header;
-use crate::{Error, Link, Peer, Piece, RecvBuf, Status};
+use crate::{Error, Link, Peer, Piece, Status};
 
 pub(super) fn announce(link: &mut impl Link, send: &Send, handle: u64) -> Step {
     let Status { peer, bits, len } = send.status;
@@ -25,8 +25,9 @@ pub(super) fn step(link: &mut impl Link, send: &mut Send) -> Step {
 }
 
 impl Transfer {
-    pub(super) fn pull(status: Status, buffer: &RecvBuf) -> Self {
-        Self { status, arrived: 0, expected: status.len.min(buffer.capacity()), pulled: true }
+    pub(super) fn pull(receive: Receive, status: Status) -> Self {
+        let expected = status.len.min(receive.buffer.capacity());
+        Self { receive, status, arrived: 0, expected, pulled: true }
     }
 }
 
@@ -34,27 +35,26 @@ impl State {
     #[inline(never)]
     pub(super) fn on_announce(&mut self, status: Status, send: u64) -> Handled {
         self.peers[status.peer].count_received(status.len);
-        let Some(slot) = self.posted.take(status.peer, status.bits) else {
+        let Some(receive) = self.take_receive(status) else {
             self.hold(Held { status, payload: None, send: Some(send) });
             return Ok(());
         };
-        let transfer = Transfer::pull(status, &self.receives[slot].buffer);
+        let transfer = Transfer::pull(receive, status);
         if transfer.expected == 0 {
             self.acknowledge(status.peer, Some(send));
-            self.finish_receive(slot, status);
+            self.completions.push(transfer.receive.end(status));
         } else {
-            self.receives[slot].transfer = Some(transfer);
-            self.ask_for_payload(slot, send, transfer);
+            self.ask_for_payload(transfer, send);
         }
         Ok(())
     }
 
-    pub(super) fn ask_for_payload(&mut self, slot: usize, send: u64, transfer: Transfer) {
-        let receive = self.receives.handle(slot);
-        self.answer(
-            transfer.status.peer,
-            Header::Matched { send, receive, wanted: transfer.expected },
-        );
+    /// Returns the transfer's handle.
+    pub(super) fn ask_for_payload(&mut self, transfer: Transfer, send: u64) -> u64 {
+        let (from, wanted) = (transfer.status.peer, transfer.expected);
+        let (_, receive) = self.transfers.insert(transfer);
+        self.answer(from, Header::Matched { send, receive, wanted });
+        receive
     }
 
     /// Tells a send that waits for its match, if there is one, that nothing more is wanted.
@@ -76,7 +76,7 @@ impl State {
         let slot = self.unmatched_send(from, send)?;
         let send = &mut self.sends[slot];
         if wanted == 0 {
-            self.end_send(slot, None);
+            self.finish_send(slot);
         } else if send.sent == 0 && wanted <= send.status.len {
             send.stage = Stage::Pulled { receive, wanted };
             self.outbox(from).pulled.push_back(slot);
@@ -89,19 +89,16 @@ impl State {
     #[cold]
     pub(super) fn on_declined(&mut self, from: Peer, send: u64) -> Handled {
         let slot = self.unmatched_send(from, send)?;
-        self.end_send(slot, Some(Error::Unreceived(from)));
+        self.fail_send(slot, Error::Unreceived(from));
         Ok(())
     }
 
     #[inline(never)]
     pub(super) fn on_data(&mut self, from: Peer, receive: u64, payload: &[u8]) -> Handled {
-        let is_pulling = |&slot: &usize| {
-            self.receives[slot]
-                .transfer
-                .is_some_and(|transfer| transfer.pulled && transfer.status.peer == from)
-        };
-        let slot = self.receives.slot(receive).filter(is_pulling);
-        self.continue_receive(
+        let is_pulling =
+            |&slot: &usize| self.transfers[slot].pulled && self.transfers[slot].status.peer == from;
+        let slot = self.transfers.slot(receive).filter(is_pulling);
+        self.continue_transfer(
             slot.ok_or(Violation("it sent data that was not asked for"))?,
             payload,
         )?;

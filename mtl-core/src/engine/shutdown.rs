@@ -14,8 +14,10 @@ impl State {
     #[cold]
     pub(super) fn lose(&mut self, peer: Peer, cause: Arc<str>) {
         tracing::debug!(%peer, %cause, "peer lost");
+
         let state = &mut self.peers[peer];
         state.lost = Some(Arc::clone(&cause));
+        state.watched = false;
         state.credit.bytes = 0;
         state.inflow = None;
         state.outbox.answers.clear();
@@ -25,13 +27,11 @@ impl State {
 
         let error = Error::PeerLost { peer, cause };
         for slot in self.sends.slots_where(|send| send.status.peer == peer) {
-            self.end_send(slot, Some(error.clone()));
+            self.fail_send(slot, error.clone());
         }
-        for slot in self
-            .receives
-            .slots_where(|receive| receive.transfer.is_some_and(|it| it.status.peer == peer))
-        {
-            self.fail_receive(slot, error.clone());
+        for slot in self.transfers.slots_where(|transfer| transfer.status.peer == peer) {
+            let token = self.transfers.remove(slot).receive.token;
+            self.completions.fail(token, error.clone());
         }
         self.fail_posted(|pattern| pattern.peer() == Some(peer), &error);
     }
@@ -46,12 +46,13 @@ impl State {
     /// Drops the held messages, which frees their senders. One that is still arriving stays.
     fn decline_held(&mut self) {
         let is_settled = |held: &Held| {
-            held.payload.as_ref().is_none_or(|payload| payload.len() == held.status.len)
+            held.payload.as_ref().is_none_or(|payload| payload.bytes().len() == held.status.len)
         };
         for slot in self.held.slots_where(is_settled) {
-            let held = self.unhold(slot);
-            if let Some(send) = held.send {
-                self.answer(held.status.peer, Header::Declined { send });
+            let Held { status, send, .. } = self.held[slot];
+            self.unhold(slot);
+            if let Some(send) = send {
+                self.answer(status.peer, Header::Declined { send });
             }
         }
     }
@@ -67,7 +68,9 @@ impl<L: Link> Engine<L> {
 
     pub(super) fn wind_down(&mut self) -> Poll<()> {
         self.state.finalizing = true;
-        self.state.fail_posted(|_| true, &Error::Cancelled);
+        if !self.state.receives.is_empty() {
+            self.state.fail_posted(|_| true, &Error::Cancelled);
+        }
         self.advance();
         if !self.state.held.is_empty() {
             self.state.decline_held();
@@ -75,12 +78,12 @@ impl<L: Link> Engine<L> {
         }
 
         // Only a send that has been matched needs our answer. The rest learn that we are gone.
-        let State { peers, backlogged, sends, receives, .. } = &self.state;
+        let State { peers, backlogged, sends, transfers, .. } = &self.state;
         let is_match = |header: &Header| matches!(header, Header::Matched { .. });
         let owes_a_match =
             backlogged.iter().any(|&peer| peers[peer].outbox.answers.iter().any(is_match));
-        if sends.is_empty() && receives.is_empty() && !owes_a_match {
-            self.link.flush()
+        if sends.is_empty() && transfers.is_empty() && !owes_a_match {
+            self.link.close()
         } else {
             Poll::Pending
         }

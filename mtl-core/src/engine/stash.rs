@@ -6,6 +6,35 @@ const CLASSES: usize = 64;
 /// The most bytes that are kept for reuse.
 const MOST_SPARE: usize = 1 << 20;
 
+/// A message up to this length lies in its envelope's own cache lines.
+const INLINE: usize = 24;
+
+pub(super) enum Stash {
+    Inline { len: usize, bytes: [u8; INLINE] },
+    Heap(Vec<u8>),
+}
+
+impl Stash {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Inline { len, bytes } => &bytes[..*len],
+            Self::Heap(bytes) => bytes,
+        }
+    }
+
+    #[inline]
+    pub fn extend(&mut self, more: &[u8]) {
+        match self {
+            Self::Inline { len, bytes } => {
+                bytes[*len..][..more.len()].copy_from_slice(more);
+                *len += more.len();
+            }
+            Self::Heap(bytes) => bytes.extend_from_slice(more),
+        }
+    }
+}
+
 pub(super) struct StashPool {
     /// Class `n` has capacities of `n` grains.
     spare: [Vec<Vec<u8>>; CLASSES + 1],
@@ -19,24 +48,23 @@ impl Default for StashPool {
 }
 
 impl StashPool {
-    /// An empty vector with room for `len` bytes.
-    #[inline]
-    pub fn take(&mut self, len: usize) -> Vec<u8> {
-        let class = len.div_ceil(GRAIN);
-        match self.spare.get_mut(class).and_then(Vec::pop) {
-            Some(stash) => {
-                self.spare_bytes -= stash.capacity();
-                stash
-            }
-            None => Vec::with_capacity(class * GRAIN),
+    /// An empty stash with room for `len` bytes.
+    #[inline(always)]
+    pub fn take(&mut self, len: usize) -> Stash {
+        if len <= INLINE {
+            return Stash::Inline { len: 0, bytes: [0; INLINE] };
         }
+        let class = len.div_ceil(GRAIN);
+        let spare = self.spare.get_mut(class).and_then(Vec::pop);
+        self.spare_bytes -= spare.as_ref().map_or(0, Vec::capacity);
+        Stash::Heap(spare.unwrap_or_else(|| Vec::with_capacity(class * GRAIN)))
     }
 
-    #[inline]
-    pub fn give_back(&mut self, mut stash: Vec<u8>) {
+    #[inline(always)]
+    pub fn give_back(&mut self, stash: Stash) {
+        let Stash::Heap(mut stash) = stash else { return };
         let capacity = stash.capacity();
         if let Some(class) = self.spare.get_mut(capacity / GRAIN)
-            && capacity > 0
             && self.spare_bytes + capacity <= MOST_SPARE
         {
             stash.clear();

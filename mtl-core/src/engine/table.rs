@@ -20,20 +20,27 @@ impl<T> Table<T> {
         Self { entries: Slab::new(), serial: first_serial }
     }
 
-    #[inline]
-    pub fn insert(&mut self, value: T) -> usize {
+    /// Returns the slot and the handle.
+    #[inline(always)]
+    pub fn insert(&mut self, value: T) -> (usize, u64) {
         self.serial = self.serial.wrapping_add(SERIAL_STEP);
-        self.entries.insert((self.serial, value))
+        let slot = self.entries.insert((self.serial, value));
+        (slot, handle(self.serial, slot))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: usize) -> T {
-        self.entries.remove(slot).1
+        let (_, value) = self.entries.remove(slot);
+        // Starting afresh hands slots out in sequence again, whatever order they were freed in.
+        if self.entries.is_empty() {
+            self.entries.clear();
+        }
+        value
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle(&self, slot: usize) -> u64 {
-        u64::from(self.entries[slot].0) << 32 | slot as u64
+        handle(self.entries[slot].0, slot)
     }
 
     #[inline]
@@ -49,6 +56,11 @@ impl<T> Table<T> {
     pub fn slots_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<usize> {
         self.entries.iter().filter(|(_, (_, value))| wanted(value)).map(|(slot, _)| slot).collect()
     }
+}
+
+#[inline]
+fn handle(serial: u32, slot: usize) -> u64 {
+    u64::from(serial) << 32 | slot as u64
 }
 
 impl<T> Index<usize> for Table<T> {

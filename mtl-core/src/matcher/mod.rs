@@ -7,7 +7,8 @@
 //!
 //! Entries are slots in the caller's own tables.
 
-mod lists;
+mod buckets;
+mod fifo;
 mod posted;
 mod unexpected;
 

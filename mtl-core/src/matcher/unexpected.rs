@@ -1,6 +1,7 @@
 //! Messages that wait for a receive.
 
-use super::lists::{Buckets, Fifo};
+use super::buckets::Buckets;
+use super::fifo::Fifo;
 use super::{Mask, SCAN_DEPTH};
 use crate::{MatchBits, Pattern, Peer};
 
@@ -20,70 +21,94 @@ pub(crate) struct UnexpectedQueue {
     queue: Fifo<(Peer, MatchBits)>,
     indexes: Vec<Index>,
     searches: u64,
+    latest_index: usize,
+    /// How many searches in a row the earliest message has answered.
+    in_order: usize,
+}
+
+impl Index {
+    /// Indexes more messages, and stops before the first that is wanted.
+    #[inline(always)]
+    fn extend_until(
+        &mut self,
+        queue: &Fifo<(Peer, MatchBits)>,
+        is_wanted: impl Fn((Peer, MatchBits)) -> bool,
+    ) -> Option<usize> {
+        while let Some((slot, message)) = queue.after(self.last) {
+            if is_wanted(message) {
+                return Some(slot);
+            }
+            self.buckets.push(slot, self.mask.accepting(message.0, message.1));
+            self.last = Some(slot);
+        }
+        None
+    }
 }
 
 impl UnexpectedQueue {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, slot: usize, sender: Peer, bits: MatchBits) {
         self.queue.push(slot, (sender, bits));
+        // While receives come out of order, index now: the program is more likely to be waiting.
+        if self.in_order < SCAN_DEPTH * SCAN_DEPTH
+            && self.queue.len() > SCAN_DEPTH
+            && let Some(index) = self.indexes.get_mut(self.latest_index)
+        {
+            index.extend_until(&self.queue, |_| false);
+        }
     }
 
     /// The earliest message that `pattern` accepts.
-    #[inline]
-    pub fn find(&mut self, pattern: &Pattern) -> Option<usize> {
-        let head = self.queue.after(None)?;
-        if pattern.matches(head.value.0, head.value.1) {
-            Some(head.slot)
-        } else {
-            self.search(pattern)
+    #[inline(always)]
+    pub fn find(&mut self, pattern: Pattern) -> Option<usize> {
+        let (slot, (sender, bits)) = self.queue.front()?;
+        if pattern.matches(sender, bits) {
+            self.in_order += 1;
+            return Some(slot);
         }
+        self.search(pattern)
     }
 
     pub fn contains(&self, slot: usize) -> bool {
-        self.queue.get(slot).is_some()
+        self.queue.contains(slot)
     }
 
+    #[inline(always)]
     pub fn remove(&mut self, slot: usize) {
-        let Some((_, previous)) = self.queue.remove(slot) else { return };
         for index in &mut self.indexes {
-            if index.buckets.remove(slot) && index.last == Some(slot) {
-                index.last = previous;
+            if index.buckets.remove(slot).is_some() && index.last == Some(slot) {
+                index.last = self.queue.before(slot);
             }
         }
+        self.queue.remove(slot);
     }
 
-    fn search(&mut self, pattern: &Pattern) -> Option<usize> {
-        let accepts = |(sender, bits)| pattern.matches(sender, bits);
+    #[inline(always)]
+    fn search(&mut self, pattern: Pattern) -> Option<usize> {
         if self.queue.len() <= SCAN_DEPTH {
             return self
                 .queue
                 .iter()
-                .find(|message| accepts(message.value))
-                .map(|message| message.slot);
+                .find(|&(_, (sender, bits))| pattern.matches(sender, bits))
+                .map(|(slot, _)| slot);
         }
-        let at = self.index_for(Mask::of(pattern));
+        let mask = Mask::of(&pattern);
+        let at = self
+            .indexes
+            .iter()
+            .position(|index| index.mask == mask)
+            .unwrap_or_else(|| self.add_index(mask));
         let index = &mut self.indexes[at];
         self.searches += 1;
         index.last_search = self.searches;
-        if let Some(slot) = index.buckets.first(pattern) {
-            return Some(slot);
-        }
-        while let Some(message) = self.queue.after(index.last) {
-            if accepts(message.value) {
-                return Some(message.slot);
-            }
-            index
-                .buckets
-                .push(message.slot, index.mask.accepting(message.value.0, message.value.1));
-            index.last = Some(message.slot);
-        }
-        None
+        (self.latest_index, self.in_order) = (at, 0);
+        index.buckets.first(pattern).or_else(|| {
+            index.extend_until(&self.queue, |(sender, bits)| pattern.matches(sender, bits))
+        })
     }
 
-    fn index_for(&mut self, mask: Mask) -> usize {
-        if let Some(at) = self.indexes.iter().position(|index| index.mask == mask) {
-            return at;
-        }
+    #[cold]
+    fn add_index(&mut self, mask: Mask) -> usize {
         if self.indexes.len() == MOST_INDEXES {
             self.indexes.sort_unstable_by_key(|index| std::cmp::Reverse(index.last_search));
             self.indexes.pop();

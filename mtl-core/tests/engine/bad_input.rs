@@ -95,7 +95,7 @@ fn peers_that_were_never_added() {
     let (_network, mut endpoints) = Network::job(Wiring::PLAIN, 1, 1 << 20);
     let endpoint = &mut endpoints[0];
     for peer in [Peer(1), Peer(u32::MAX)] {
-        let pattern = Pattern::default().sent_by(peer);
+        let pattern = Pattern::exact(MatchBits::default()).sent_by(peer);
         let refusals = [
             refusal(send_empty(endpoint, peer)),
             refusal(endpoint.irecv(pattern, nowhere(), Token(0))),
@@ -114,7 +114,7 @@ fn handles_that_name_nothing() {
     network.settle(&mut endpoints);
     let endpoint = &mut endpoints[0];
 
-    let (Message(probed), _) = endpoint.improbe(Pattern::default()).unwrap().unwrap();
+    let (Message(probed), _) = endpoint.improbe(Pattern::exact(MatchBits::default())).unwrap().unwrap();
     let made_up = (0..16).flat_map(|serial| [serial << 32, serial << 32 | 1]).chain([u64::MAX]);
     for handle in made_up.filter(|&handle| handle != probed) {
         let refused = endpoint.imrecv(Message(handle), nowhere(), Token(0));
@@ -124,7 +124,7 @@ fn handles_that_name_nothing() {
     }
     assert!(matches!(endpoint.imrecv(Message(probed), nowhere(), Token(0)), Ok(Started::Done(_))));
     assert_eq!(endpoint.imrecv(Message(probed), nowhere(), Token(0)), Err(Error::UnknownMessage));
-    let second = endpoint.irecv(Pattern::default(), nowhere(), Token(0));
+    let second = endpoint.irecv(Pattern::exact(MatchBits::default()), nowhere(), Token(0));
     assert!(matches!(second, Ok(Started::Done(_))));
 }
 
@@ -141,6 +141,6 @@ fn requests_after_finalize() {
     let endpoint = &mut endpoints[0];
     assert!(endpoint.finalize().is_ready());
     assert_eq!(send_empty(endpoint, Peer(0)), Err(Error::Finalized));
-    assert_eq!(endpoint.iprobe(Pattern::default()), Err(Error::Finalized));
-    assert_eq!(endpoint.irecv(Pattern::default(), nowhere(), Token(0)), Err(Error::Finalized));
+    assert_eq!(endpoint.iprobe(Pattern::exact(MatchBits::default())), Err(Error::Finalized));
+    assert_eq!(endpoint.irecv(Pattern::exact(MatchBits::default()), nowhere(), Token(0)), Err(Error::Finalized));
 }

@@ -273,7 +273,7 @@ impl Link for MemoryLink {
         Some(Event::Frame { from: peer, header: &self.lent.header, payload: &self.lent.payload })
     }
 
-    fn flush(&mut self) -> Poll<()> {
+    fn close(&mut self) -> Poll<()> {
         Poll::Ready(())
     }
 }

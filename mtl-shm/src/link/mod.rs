@@ -11,15 +11,19 @@ use rustix::process::Pid;
 
 use self::upkeep::Upkeep;
 use crate::address::{Address, LinkId};
+
 use crate::door::Door;
 use crate::lanes::Lanes;
-use crate::ring::{Corrupt, Memory, Writer};
+use crate::ring::{Arrival, Corrupt, Memory, Writer};
 use crate::segment::Segment;
 
 /// What every ring takes as one payload.
 const NARROW_PAYLOAD: usize = Segment::NARROW.longest_payload();
 /// How many of a process's outgoing rings may be wide, which bounds the memory of an all-to-all.
 const MOST_WIDE_RINGS: usize = 32;
+
+/// The most frames in a row that are taken from one peer while another has some.
+const TURN: u32 = 32;
 
 /// The settings of a [`ShmLink`].
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +62,10 @@ pub struct ShmLink {
     neighbours: Vec<Option<Neighbour>>,
     peers_by_id: HashMap<LinkId, Peer>,
     lanes: Lanes,
+    /// Polls until the lane being read has to give way.
+    turn_left: u32,
+    /// A frame has been sent since one was last taken, so the next may be a reply.
+    sent_last: bool,
     wide_rings: usize,
     upkeep: Upkeep,
 }
@@ -76,14 +84,31 @@ impl ShmLink {
             neighbours: Vec::new(),
             peers_by_id: HashMap::new(),
             lanes: Lanes::default(),
+            turn_left: TURN,
+            sent_last: false,
             wide_rings: 0,
             upkeep: Upkeep::default(),
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn neighbour(&mut self, peer: Peer) -> &mut Neighbour {
         self.neighbours[peer.index()].as_mut().expect("the peer was added")
+    }
+
+    /// Gives the other lanes and the upkeep their turn. Finds no frame if a peer has been lost.
+    #[inline(never)]
+    fn look_around(&mut self) -> Option<(usize, Arrival)> {
+        let polls = TURN - std::mem::replace(&mut self.turn_left, TURN);
+        let found = self.lanes.next_in_turn();
+        if found.is_none() && self.sent_last {
+            self.lanes.expect_reply();
+        }
+        if !self.upkeep.is_due(polls, found.is_none()) {
+            return found;
+        }
+        self.keep_up();
+        self.lanes.next_in_turn().filter(|_| self.upkeep.lost.is_none())
     }
 
     /// For a payload that a narrow ring would slow down, or that found no room.
@@ -149,7 +174,7 @@ impl Link for ShmLink {
     }
 
     /// Each fragment costs a line crossing, and the receiver starts only after the first one.
-    #[inline]
+    #[inline(always)]
     fn fragment_len(&self, peer: Peer, message_len: usize) -> usize {
         if message_len <= NARROW_PAYLOAD {
             return NARROW_PAYLOAD;
@@ -157,11 +182,12 @@ impl Link for ShmLink {
         let writer =
             self.neighbours[peer.index()].as_ref().and_then(|neighbour| neighbour.writer.as_ref());
         let longest = writer.map_or(NARROW_PAYLOAD, |writer| writer.area().longest_payload());
-        (message_len / 4).next_multiple_of(4096).clamp(NARROW_PAYLOAD, 32 << 10).min(longest)
+        (message_len / 4).next_multiple_of(4096).clamp(16 << 10, 64 << 10).min(longest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
+        self.sent_last = true;
         if payload.len() < NARROW_PAYLOAD
             && let Some(writer) = &mut self.neighbour(to).writer
             && writer.push(header, payload)
@@ -171,27 +197,34 @@ impl Link for ShmLink {
         self.send_slowly(to, header, payload)
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self) -> Option<Event<'_>> {
-        let mut ready = self.lanes.ready();
-        if self.upkeep.is_due(ready.is_none()) {
-            if let Some(lost) = self.keep_up() {
-                return Some(lost);
-            }
-            ready = self.lanes.ready();
-        }
-        let lane = self.lanes.get(ready?);
-        match lane.reader.take() {
-            Ok(frame) => {
-                frame.map(|(header, payload)| Event::Frame { from: lane.peer, header, payload })
-            }
+        self.turn_left -= 1;
+        let (at, arrival) = match self.lanes.same_again() {
+            Some(found) if self.turn_left > 0 => found,
+            _ => match self.look_around() {
+                Some(found) => found,
+                None => {
+                    return self
+                        .upkeep
+                        .lost
+                        .take()
+                        .map(|(peer, cause)| Event::Lost { peer, cause });
+                }
+            },
+        };
+        self.sent_last = false;
+        let lane = self.lanes.get(at);
+        match lane.reader.take(arrival) {
+            Ok((header, payload)) => Some(Event::Frame { from: lane.peer, header, payload }),
             // No frame has an empty header, so the engine gives up on the peer.
             Err(Corrupt) => Some(Event::Frame { from: lane.peer, header: &[], payload: &[] }),
         }
     }
 
-    /// A ring outlives its writer.
-    fn flush(&mut self) -> Poll<()> {
+    /// A ring outlives its writer, so there is nothing to wait for.
+    fn close(&mut self) -> Poll<()> {
+        self.door.close();
         Poll::Ready(())
     }
 }

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use mtl_core::{Event, Link, Peer};
+use mtl_core::{Link, Peer};
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::{ShmLink, Standing};
 use crate::address::LinkId;
@@ -17,6 +16,8 @@ use crate::segment::Segment;
 /// A spinning process looks for new peers once in this many polls. One that polls rarely does so
 /// whenever the kernel's coarse clock has ticked, every few milliseconds.
 const POLLS_PER_UPKEEP: u32 = 4096;
+/// The clock is read when a rank falls idle, and then this seldom while it spins.
+const IDLE_POLLS_PER_CLOCK: u32 = 16;
 const ROLL_CALL_NANOS: i64 = 200_000_000;
 
 const ENDED: &str = "it has ended or left the job";
@@ -24,31 +25,40 @@ const ENDED: &str = "it has ended or left the job";
 #[derive(Default)]
 pub(super) struct Upkeep {
     polls_left: u32,
+    idle_polls: u32,
     last_tick: i64,
     next_roll_call: i64,
     watched: Vec<Peer>,
     leaving: Vec<(Peer, Arc<str>)>,
+    /// For this poll to report.
+    pub lost: Option<(Peer, Arc<str>)>,
     /// Rings from links that have not been added yet.
     early: HashMap<LinkId, io::Result<Segment>>,
 }
 
 #[inline]
 fn coarse_nanos() -> i64 {
-    let now = clock_gettime(ClockId::MonotonicCoarse);
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a whole `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
     now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
 impl Upkeep {
     #[inline]
-    pub fn is_due(&mut self, idle: bool) -> bool {
-        self.polls_left = self.polls_left.saturating_sub(1);
-        self.polls_left == 0 || (idle && coarse_nanos() != self.last_tick)
+    pub fn is_due(&mut self, polls: u32, idle: bool) -> bool {
+        self.polls_left = self.polls_left.saturating_sub(polls);
+        let reads_clock =
+            idle && (polls > 1 || self.idle_polls.is_multiple_of(IDLE_POLLS_PER_CLOCK));
+        let has_ticked = reads_clock && coarse_nanos() != self.last_tick;
+        self.idle_polls = if has_ticked { 0 } else { self.idle_polls.wrapping_add(1) };
+        self.polls_left == 0 || has_ticked
     }
 }
 
 impl ShmLink {
     #[cold]
-    pub(super) fn keep_up(&mut self) -> Option<Event<'static>> {
+    pub(super) fn keep_up(&mut self) {
         let now = coarse_nanos();
         if now >= self.upkeep.next_roll_call {
             self.upkeep.next_roll_call = now + ROLL_CALL_NANOS;
@@ -66,13 +76,15 @@ impl ShmLink {
         }
 
         let has_frame =
-            |peer| self.lanes.iter().any(|lane| lane.peer == peer && lane.reader.has_frame());
+            |peer| self.lanes.iter().any(|lane| lane.peer == peer && lane.reader.peek().is_some());
         let drained =
             self.upkeep.leaving.iter().position(|&(peer, _)| collected_all && !has_frame(peer));
         self.upkeep.polls_left = if drained.is_some() { 0 } else { POLLS_PER_UPKEEP };
-        let (peer, cause) = self.upkeep.leaving.swap_remove(drained?);
-        self.release(peer);
-        Some(Event::Lost { peer, cause })
+        if let Some(at) = drained {
+            let (peer, cause) = self.upkeep.leaving.swap_remove(at);
+            self.release(peer);
+            self.upkeep.lost = Some((peer, cause));
+        }
     }
 
     fn call_the_roll(&mut self) {

@@ -16,7 +16,7 @@ mod writer;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-pub(crate) use reader::{Corrupt, Reader};
+pub(crate) use reader::{Arrival, Corrupt, Reader};
 pub(crate) use writer::Writer;
 
 pub(crate) const LINE: usize = 64;
@@ -37,7 +37,7 @@ impl Area {
     }
 }
 
-/// The memory of one ring, zeroed at first. The cells come first in it.
+/// The memory of one ring, aligned to a word and zeroed at first. The cells come first in it.
 ///
 /// A trait, so that the model checker can stand in for the hardware.
 pub(crate) trait Memory {
@@ -48,6 +48,9 @@ pub(crate) trait Memory {
     /// The data area that a ring starts with, and the one, after it, that it can move to.
     const NARROW: Area;
     const WIDE: Area;
+
+    /// For prefetching only.
+    fn address(&self, at: usize) -> *const u8;
 
     fn load(&self, at: usize, order: Ordering) -> u64;
     fn store(&self, at: usize, value: u64, order: Ordering);
@@ -97,7 +100,7 @@ impl Control {
     fn unpack(word: u64) -> Self {
         Self {
             lap: word as u8,
-            header_words: usize::from((word >> 8) as u8),
+            header_words: (word >> 8) as usize % (LINE / WORD),
             payload_len: (word >> 16) as usize & 0xff_ffff,
             payload_start: (word >> 40) as usize,
         }

@@ -1,10 +1,11 @@
 //! The receiving end of a ring.
 
+use std::ops::Range;
+use std::slice;
 use std::sync::atomic::Ordering;
 
-use mtl_core::MAX_HEADER_WORDS;
-
 use super::{Control, LINE, Memory, WORD};
+use crate::cpu;
 
 /// A control word points outside the ring.
 #[derive(Debug)]
@@ -17,14 +18,30 @@ pub(crate) struct Reader<M> {
     memory: M,
     /// Frames handed out.
     read: u64,
-    /// The share of the ring that those since the last publication take up, in bytes of the wide area.
+    /// The position is published once it reaches this.
+    publish_at: u64,
+    /// What has been read of the data area since the last publication, in bytes of the wide one.
     unpublished: usize,
+    /// Where the next payload will be if it is as long as the last.
+    likely_payload: Range<usize>,
 }
 
+/// A control word that belongs to the reader's next frame.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival(u64);
+
 impl<M: Memory> Reader<M> {
+    const PUBLISH_EVERY: u64 = M::CELLS.div_ceil(8) as u64;
+
     /// `memory` must have had no other reader.
     pub fn new(memory: M) -> Self {
-        Self { memory, read: 0, unpublished: 0 }
+        Self {
+            memory,
+            read: 0,
+            publish_at: Self::PUBLISH_EVERY,
+            unpublished: 0,
+            likely_payload: 0..0,
+        }
     }
 
     pub fn memory(&self) -> &M {
@@ -36,42 +53,53 @@ impl<M: Memory> Reader<M> {
         self.read
     }
 
-    #[inline]
-    pub fn has_frame(&self) -> bool {
-        Control::unpack(self.memory.load(M::cell(self.read), Ordering::Relaxed)).lap
-            == M::lap(self.read)
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Arrival> {
+        let word = self.memory.load(M::cell(self.read), Ordering::Acquire);
+        (Control::unpack(word).lap == M::lap(self.read)).then_some(Arrival(word))
     }
 
-    /// The next frame's header and payload. Taking it shows that the ones before are done with.
+    /// Polls the lines of a payload along with its cell, so that they cross together.
     #[inline]
-    pub fn take(&mut self) -> Result<Option<Frame<'_>>, Corrupt> {
-        let cell = M::cell(self.read);
-        let Control { lap, header_words, payload_start, payload_len } =
-            Control::unpack(self.memory.load(cell, Ordering::Acquire));
-        if lap != M::lap(self.read) {
-            return Ok(None);
+    pub fn prefetch_likely_payload(&self) {
+        for line in self.likely_payload.clone().step_by(LINE) {
+            cpu::prefetch_to_read(self.memory.address(line));
         }
-        if header_words > MAX_HEADER_WORDS
-            || payload_start + payload_len > M::WIDE.start + M::WIDE.len
-        {
+    }
+
+    /// The header and payload of the frame that `peek` has just found. Taking it shows that the
+    /// ones before are done with.
+    #[inline(always)]
+    pub fn take(&mut self, Arrival(word): Arrival) -> Result<Frame<'_>, Corrupt> {
+        let Control { header_words, payload_start, payload_len, .. } = Control::unpack(word);
+        if payload_start + payload_len > M::WIDE.start + M::WIDE.len {
             return Err(Corrupt);
         }
-
-        if self.unpublished >= M::WIDE.len / 8 {
+        if self.read >= self.publish_at {
             self.memory.store(M::CONSUMED, self.read, Ordering::Release);
-            self.unpublished = 0;
+            (self.publish_at, self.unpublished) = (self.read + Self::PUBLISH_EVERY, 0);
         }
-        let weight = if payload_start < M::WIDE.start { M::WIDE.len / M::NARROW.len } else { 1 };
-        self.unpublished +=
-            (payload_len.next_multiple_of(LINE) * weight).max(M::WIDE.len / M::CELLS);
+        self.likely_payload.end = 0;
+        if payload_start >= M::NARROW.start {
+            let next = payload_start + payload_len.next_multiple_of(LINE);
+            self.likely_payload = next..next + payload_len.min(M::NARROW.longest_payload());
+            let weight =
+                if payload_start < M::WIDE.start { M::WIDE.len / M::NARROW.len } else { 1 };
+            self.unpublished += payload_len.next_multiple_of(LINE) * weight;
+            if self.unpublished >= M::WIDE.len / 8 {
+                self.publish_at = 0;
+            }
+        }
+        let header_start = M::cell(self.read) + WORD;
         self.read += 1;
 
         // SAFETY: both ranges are inside the ring. The writer finished with them before it stored
         // the control word, and leaves them alone until a later call publishes a position past them.
         let (header, payload) = unsafe {
-            let header = self.memory.bytes(cell + WORD..cell + WORD + header_words * WORD);
+            let header = self.memory.bytes(header_start..header_start + header_words * WORD);
             (header, self.memory.bytes(payload_start..payload_start + payload_len))
         };
-        Ok(Some((bytemuck::cast_slice(header), payload)))
+        // SAFETY: the memory is aligned to a word, and any bytes make words.
+        Ok((unsafe { slice::from_raw_parts(header.as_ptr().cast(), header_words) }, payload))
     }
 }

@@ -54,6 +54,10 @@ impl Memory for Model {
     const NARROW: Area = Area { start: 5 * LINE, len: 4 * LINE };
     const WIDE: Area = Area { start: 9 * LINE, len: 8 * LINE };
 
+    fn address(&self, _: usize) -> *const u8 {
+        std::ptr::null()
+    }
+
     fn load(&self, at: usize, order: Ordering) -> u64 {
         self.0.words[at / LINE].load(order)
     }
@@ -84,7 +88,7 @@ fn push(writer: &mut Writer<impl Memory>, number: usize, len: usize) -> bool {
 }
 
 fn take(reader: &mut Reader<impl Memory>, number: usize, len: usize) -> bool {
-    let frame = reader.take().unwrap();
+    let frame = reader.peek().map(|arrival| reader.take(arrival).unwrap());
     frame
         .inspect(|&frame| assert_eq!(frame, (&[number as u64][..], &payload(number, len)[..])))
         .is_some()
@@ -134,7 +138,8 @@ fn loom_finds_no_race_when_the_ring_widens() {
 fn a_control_word_that_points_outside_is_refused() {
     let (segment, _file) = Segment::create().unwrap();
     segment.store(0, u64::MAX << 16 | 1, Ordering::Release);
-    assert!(Reader::new(segment).take().is_err());
+    let mut reader = Reader::new(segment);
+    assert!(reader.take(reader.peek().unwrap()).is_err());
 }
 
 proptest! {
@@ -167,6 +172,6 @@ proptest! {
         for (number, &len) in lens.iter().enumerate().skip(read) {
             prop_assert!(take(&mut reader, number, len));
         }
-        prop_assert!(!reader.has_frame());
+        prop_assert!(reader.peek().is_none());
     }
 }

@@ -7,6 +7,9 @@ use mtl_core::{MAX_HEADER_WORDS, Piece};
 use super::{Area, Control, LINE, Memory, WORD};
 use crate::cpu;
 
+/// The writer claims lines this far ahead, so that its stores do not wait for the reader's core.
+const CELLS_AHEAD: u64 = 4;
+
 pub(crate) struct Writer<M> {
     memory: M,
     /// Frames written, and how many of them the reader was last seen to have finished with.
@@ -55,7 +58,7 @@ impl<M: Memory> Writer<M> {
     /// # Panics
     ///
     /// If the header or the payload is longer than a frame's can be.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, header: &[u64], payload: Piece<'_>) -> bool {
         assert!(header.len() <= MAX_HEADER_WORDS);
         if self.lacks_cells() && !self.reclaim() {
@@ -83,6 +86,7 @@ impl<M: Memory> Writer<M> {
         self.memory.store(cell, control.pack(), Ordering::Release);
         self.taken_after[cell / LINE] = self.taken;
         self.written += 1;
+        cpu::prefetch_to_write(self.memory.address(M::cell(self.written + CELLS_AHEAD)));
         true
     }
 
@@ -105,6 +109,13 @@ impl<M: Memory> Writer<M> {
         // SAFETY: the range is inside the area, and the reader has published as finished with
         // every payload that was in it.
         cpu::fill_shared(unsafe { self.memory.bytes_mut(start..start + payload.len()) }, payload);
+        if len < cpu::STRING_MOVE_LEN {
+            for next in (offset + len..offset + 2 * len).step_by(LINE) {
+                cpu::prefetch_to_write(
+                    self.memory.address(self.area.start + (next & (capacity - 1))),
+                );
+            }
+        }
         Some(start)
     }
 

@@ -1,0 +1,91 @@
+//! Slots grouped by pattern, each group in the order in which it was pushed.
+//!
+//! A deep queue is as fast as it is small, so the table holds only each group's first slot, and
+//! the groups are rings of 32-bit slot numbers.
+
+use std::hash::BuildHasher;
+
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use crate::Pattern;
+
+const UNLINKED: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Member {
+    key: Pattern,
+    previous: u32,
+    next: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Buckets {
+    firsts: HashTable<u32>,
+    members: Vec<Member>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Buckets {
+    #[inline(always)]
+    pub fn first(&self, key: Pattern) -> Option<usize> {
+        let first = self
+            .firsts
+            .find(self.hasher.hash_one(key), |&slot| self.members[slot as usize].key == key);
+        first.map(|&slot| slot as usize)
+    }
+
+    /// The slots, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = (usize, Pattern)> {
+        self.members
+            .iter()
+            .enumerate()
+            .filter(|(_, member)| member.next != UNLINKED)
+            .map(|(slot, member)| (slot, member.key))
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, slot: usize, key: Pattern) {
+        let Self { firsts, members, hasher } = self;
+        if slot >= members.len() {
+            members.resize(slot + 1, Member { key, previous: UNLINKED, next: UNLINKED });
+        }
+        let key_of = |&slot: &u32| members[slot as usize].key;
+        let (previous, next) = match firsts.entry(
+            hasher.hash_one(key),
+            |slot| key_of(slot) == key,
+            |slot| hasher.hash_one(key_of(slot)),
+        ) {
+            Entry::Vacant(entry) => {
+                entry.insert(slot as u32);
+                (slot as u32, slot as u32)
+            }
+            Entry::Occupied(entry) => {
+                let first = *entry.get();
+                let last = std::mem::replace(&mut members[first as usize].previous, slot as u32);
+                members[last as usize].next = slot as u32;
+                (last, first)
+            }
+        };
+        members[slot] = Member { key, previous, next };
+    }
+
+    /// Returns the slot's key, if it was there.
+    #[inline(always)]
+    pub fn remove(&mut self, slot: usize) -> Option<Pattern> {
+        let Member { key, previous, next } =
+            *self.members.get(slot).filter(|member| member.next != UNLINKED)?;
+        match self.firsts.find_entry(self.hasher.hash_one(key), |&first| first as usize == slot) {
+            Ok(entry) if next as usize == slot => drop(entry.remove()),
+            first => {
+                if let Ok(entry) = first {
+                    *entry.into_mut() = next;
+                }
+                self.members[previous as usize].next = next;
+                self.members[next as usize].previous = previous;
+            }
+        }
+        self.members[slot].next = UNLINKED;
+        Some(key)
+    }
+}
