@@ -17,7 +17,7 @@ fn the_transport_conforms() {
 
 #[test]
 fn messages_past_four_gibibytes_arrive_whole() {
-    matchwire(&["conformance", "-n", "2", "--full", "huge"])
+    matchwire(&["conformance", "-n", "2", "--full", "past_4_gib"])
         .run()
         .exits(0)
         .prints(" passed, 0 failed");

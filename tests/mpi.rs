@@ -5,7 +5,7 @@ mod support;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use support::{Run, limited, matchwire, mpirun, root};
+use support::{Run, limited, matchwire, mpirun, mpirun_on_each, root};
 
 fn compile(name: &str, options: &[&str]) -> PathBuf {
     // A file for each test, so that none is rewritten while it runs.
@@ -18,7 +18,10 @@ fn compile(name: &str, options: &[&str]) -> PathBuf {
 }
 
 fn passes(name: &str, ranks: u32) {
-    mpirun(ranks).arg(compile(name, &[])).run().succeeds_on_matchwire().prints("ok\n");
+    let program = compile(name, &[]);
+    for mut job in mpirun_on_each(ranks) {
+        job.arg(&program).run().succeeds_on_matchwire().prints("ok\n");
+    }
 }
 
 #[test]
@@ -48,11 +51,10 @@ fn threads_share_the_transport() {
 
 #[test]
 fn a_send_that_names_a_dead_rank_fails() {
-    let ran = mpirun(2)
-        .args(["--mca", "orte_allowed_exit_without_sync", "1"])
-        .arg(compile("dead_rank", &[]))
-        .run();
-    ran.fails().complains("matchwire: rank 1 is gone");
+    for mut job in mpirun_on_each(2) {
+        job.args(["--mca", "orte_allowed_exit_without_sync", "1"]).arg(compile("dead_rank", &[]));
+        job.run().fails().complains("matchwire: rank 1 is gone");
+    }
 }
 
 #[test]
@@ -65,6 +67,15 @@ fn the_users_own_mca_settings_win() {
         ran.exits(0)
             .prints("ok")
             .require(!ran.stderr.contains("matchwire"), "a job without Matchwire");
+    }
+    for (options, pml) in [
+        (&[][..], "matchwire"),
+        (&["--mca", "mtl", "matchwire"], "cm"),
+        (&["--mca", "pml", "matchwire,cm"], "matchwire"),
+    ] {
+        let ran =
+            mpirun(2).args(options).args(["--mca", "pml_base_verbose", "10"]).arg(&program).run();
+        ran.succeeds_on_matchwire().complains(&format!("select: component {pml} selected"));
     }
     mpirun(2).env("OMPI_MCA_pml", "^ucx").arg(&program).run().succeeds_on_matchwire();
     mpirun(2)

@@ -5,7 +5,7 @@ mod support;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use support::{Ran, Run, mpirun};
+use support::{Ran, Run, mpirun_on_each};
 use tempfile::TempDir;
 
 fn scalapack() -> PathBuf {
@@ -35,30 +35,36 @@ fn total_before(ran: &Ran, words: &str) -> u32 {
 fn mpi4py() {
     let source = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mpi4py-3.1.4");
     assert!(source.exists(), "tests/run downloads {}", source.display());
-    let mut job = mpirun(2);
-    job.current_dir(source).args([
-        "/usr/bin/python3",
-        "test/runtests.py",
-        "--no-builddir",
-        "-e",
-        "spawn",
-        "-e",
-        "dynproc",
-    ]);
-    let ran = job.run();
-    ran.succeeds_on_matchwire()
-        .require(total_before(&ran, " tests in ") >= 2 * 1358, "1358 tests on each rank");
+    for mut job in mpirun_on_each(2) {
+        job.args([
+            "/usr/bin/python3",
+            "test/runtests.py",
+            "--no-builddir",
+            "-e",
+            "spawn",
+            "-e",
+            "dynproc",
+        ]);
+        let ran = job.current_dir(&source).run();
+        ran.succeeds_on_matchwire()
+            .require(total_before(&ran, " tests in ") >= 2 * 1358, "1358 tests on each rank");
+    }
 }
 
 #[test]
 fn blacs() {
-    let (tests, folder) =
-        (scalapack().join("BLACS"), folder_with_inputs(&scalapack().join("BLACS")));
-    let ran = mpirun(4).current_dir(&folder).arg(tests.join("xCbtest")).run();
-    // Its last test aborts on purpose, so no rank finalizes.
-    ran.prints("THERE WERE NO FAILURES IN THIS TEST RUN")
-        .require(total_before(&ran, " FAILED") == 0, "no failure");
-    ran.require(total_before(&ran, " PASSED") == 28_618, "28,618 passes");
+    let tests = scalapack().join("BLACS");
+    for mut job in mpirun_on_each(4) {
+        let folder = folder_with_inputs(&tests);
+        let ran = job.current_dir(&folder).arg(tests.join("xCbtest")).run();
+        // Its last test aborts on purpose, so no rank finalizes.
+        ran.prints("The final auxiliary test is for BLACS_ABORT").exits(255);
+        ran.require(total_before(&ran, " PASSED,") == 28_618, "28,618 passes");
+        ran.require(
+            ran.stdout.matches("FAILED").count() == ran.stdout.matches(" 0 FAILED").count(),
+            "no failure",
+        );
+    }
 }
 
 #[test]
@@ -66,20 +72,24 @@ fn scalapack_solvers() {
     let folder = folder_with_inputs(&scalapack());
     let mut passed = 0;
     for name in ["xdlu", "xdllt", "xdqr", "xdinv", "xdls", "xdhrd", "xdtrd", "xdbrd", "xzlu"] {
-        let ran = mpirun(4).current_dir(&folder).arg(scalapack().join(name)).run();
-        ran.succeeds_on_matchwire()
-            .require(total_before(&ran, " tests completed and failed") == 0, "no failure");
-        passed += total_before(&ran, " tests completed and passed");
+        for mut job in mpirun_on_each(4) {
+            let ran = job.current_dir(&folder).arg(scalapack().join(name)).run();
+            ran.succeeds_on_matchwire()
+                .require(total_before(&ran, " tests completed and failed") == 0, "no failure");
+            passed += total_before(&ran, " tests completed and passed");
+        }
     }
-    assert_eq!(passed, 2982);
+    assert_eq!(passed, 2 * 2982);
 }
 
 #[test]
 fn hpcc() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::copy("/usr/share/doc/hpcc/examples/_hpccinf.txt", folder.path().join("hpccinf.txt"))
-        .expect("hpcc is installed");
-    mpirun(4).current_dir(&folder).arg("hpcc").run().succeeds_on_matchwire();
-    let report = fs::read_to_string(folder.path().join("hpccoutf.txt")).unwrap();
-    assert!(report.contains("\nSuccess=1\n") && !report.contains("FAILED"), "{report}");
+    for mut job in mpirun_on_each(4) {
+        let folder = tempfile::tempdir().unwrap();
+        fs::copy("/usr/share/doc/hpcc/examples/_hpccinf.txt", folder.path().join("hpccinf.txt"))
+            .expect("hpcc is installed");
+        job.current_dir(&folder).arg("hpcc").run().succeeds_on_matchwire();
+        let report = fs::read_to_string(folder.path().join("hpccoutf.txt")).unwrap();
+        assert!(report.contains("\nSuccess=1\n") && !report.contains("FAILED"), "{report}");
+    }
 }

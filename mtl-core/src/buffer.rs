@@ -27,6 +27,7 @@ impl Region {
         Self { base: if len == 0 { ptr::dangling_mut() } else { base }, len, plan: None }
     }
 
+    #[inline(always)]
     fn planned(base: *mut u8, plan: Arc<Plan>, count: usize) -> Self {
         let len = plan.size().checked_mul(count).expect("a message's length fits in usize");
         match plan.contiguous(count) {
@@ -66,6 +67,7 @@ impl SendBuf {
     /// # Panics
     ///
     /// If the packed length overflows `usize`.
+    #[inline(always)]
     pub unsafe fn from_plan(base: *const u8, plan: Arc<Plan>, count: usize) -> Self {
         Self { region: Region::planned(base.cast_mut(), plan, count), _owner: None }
     }
@@ -188,6 +190,7 @@ impl RecvBuf {
     /// # Panics
     ///
     /// If the packed length overflows `usize`.
+    #[inline(always)]
     pub unsafe fn from_plan(base: *mut u8, plan: Arc<Plan>, count: usize) -> Self {
         Self(Region::planned(base, plan, count))
     }

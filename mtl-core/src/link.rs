@@ -49,7 +49,6 @@ pub trait Link {
     fn backend(&self, peer: Peer) -> &'static str;
 
     /// Asks for an [`Event::Lost`] if `peer` dies. Sending to it, or hearing from it, asks too.
-
     fn watch(&mut self, peer: Peer);
 
     /// The longest message that is better sent at once than after a handshake.

@@ -13,10 +13,10 @@ pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-/// `program`, ended after five minutes, in an environment that no setting of the user's reaches.
+/// `program`, ended after two minutes, in an environment that no setting of the user's reaches.
 pub fn limited(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new("timeout");
-    command.args(["--kill-after=5", "300"]).arg(program).stdin(Stdio::null());
+    command.args(["--kill-after=5", "120"]).arg(program).stdin(Stdio::null());
     for (name, _) in std::env::vars_os() {
         if ["MATCHWIRE_", "OMPI_MCA_"]
             .iter()
@@ -42,6 +42,15 @@ pub fn mpirun(ranks: u32) -> Command {
     let mut command = matchwire(&["mpirun", "--oversubscribe", "-n", &ranks.to_string()]);
     command.env("MATCHWIRE_STATS", "1");
     command
+}
+
+/// `mpirun` on each component in turn: the PML, and the MTL under Open MPI's `cm`.
+pub fn mpirun_on_each(ranks: u32) -> [Command; 2] {
+    ["matchwire", "cm"].map(|pml| {
+        let mut command = mpirun(ranks);
+        command.args(["--mca", "pml", pml]);
+        command
+    })
 }
 
 pub struct Ran {

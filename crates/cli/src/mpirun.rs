@@ -43,19 +43,28 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     );
     let ours_then = |others: &OsStr| [folder.as_os_str(), others].join(OsStr::new(":"));
 
+    let value_of = |arguments: &[OsString], name: &str| {
+        let is_option = |word: &OsString| {
+            ["--mca", "-mca", "--gmca", "-gmca"].iter().any(|option| word == *option)
+        };
+        arguments
+            .windows(3)
+            .position(|words| is_option(&words[0]) && words[1] == name)
+            .map(|at| at + 2)
+    };
+
     // A search path of the user's own adds to ours.
-    for at in 2..arguments.len() {
-        let is_option =
-            ["--mca", "-mca", "--gmca", "-gmca"].iter().any(|option| arguments[at - 2] == *option);
-        if is_option && arguments[at - 1] == SEARCH_PATH {
-            arguments[at] = ours_then(&arguments[at]);
-        }
+    if let Some(at) = value_of(&arguments, SEARCH_PATH) {
+        arguments[at] = ours_then(&arguments[at]);
     }
     let users =
         |name: &str| env::var_os(format!("OMPI_MCA_{name}")).filter(|value| !value.is_empty());
+    // Only `cm` uses an MTL, so naming one asks for it.
+    let mtl = value_of(&arguments, "mtl").map(|at| arguments[at].clone()).or_else(|| users("mtl"));
+    let names_mtl = mtl.is_some_and(|list| !list.as_encoded_bytes().starts_with(b"^"));
     let settings = [
         (SEARCH_PATH, ours_then(&users(SEARCH_PATH).unwrap_or(USUAL_FOLDERS.into()))),
-        ("pml", choice(users("pml"), "cm")),
+        ("pml", choice(users("pml"), if names_mtl { "cm" } else { "matchwire" })),
         ("mtl", choice(users("mtl"), "matchwire")),
     ];
     let variables = settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value));

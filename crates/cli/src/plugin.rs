@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hasher};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::{env, fs};
 
@@ -10,6 +10,8 @@ use anyhow::Context;
 
 const PLUGIN: &[u8] = include_bytes!(env!("PLUGIN_PATH"));
 pub const FILE_NAME: &str = "mca_mtl_matchwire.so";
+/// A link and not a copy, so that the components are loaded as one object.
+const PML_NAME: &str = "mca_pml_matchwire.so";
 
 /// A folder of the user's cache that is this build's alone.
 fn folder() -> anyhow::Result<PathBuf> {
@@ -26,19 +28,21 @@ fn folder() -> anyhow::Result<PathBuf> {
 /// Writes the plug-in unless it is there, and returns its folder.
 pub fn unpack() -> anyhow::Result<PathBuf> {
     let folder = folder()?;
-    let path = folder.join(FILE_NAME);
+
     let write = || {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         // Renamed into place, so that a job that starts meanwhile never loads half of it.
+        let link = tempfile::Builder::new().make_in(&folder, |link| symlink(FILE_NAME, link))?;
+        link.persist(folder.join(PML_NAME)).map_err(|failure| failure.error)?;
         let mut file = tempfile::Builder::new()
             .permissions(fs::Permissions::from_mode(0o644))
             .tempfile_in(&folder)?;
         file.write_all(PLUGIN)?;
-        file.persist(&path).map_err(|failure| failure.error)
+        file.persist(folder.join(FILE_NAME)).map_err(|failure| failure.error)
     };
-    if !fs::read(&path).is_ok_and(|present| present == PLUGIN) {
+    if !fs::read(folder.join(PML_NAME)).is_ok_and(|present| present == PLUGIN) {
         write().with_context(|| {
-            format!("cannot write {}; XDG_CACHE_HOME chooses another place", path.display())
+            format!("cannot write to {}; XDG_CACHE_HOME chooses another place", folder.display())
         })?;
     }
     Ok(folder)

@@ -1,14 +1,17 @@
-//! Matchwire as an Open MPI component: `mca_mtl_matchwire.so`.
+//! Matchwire as Open MPI components: one shared object, linked under the name of each.
 //!
-//! Open MPI's `cm` PML turns MPI calls into calls of the `mtl` module, which drives one
-//! `Transport` per process. All that depends on Open MPI's version is in `v4_1`. The object
-//! links against no part of Open MPI, so any version can load it and be told if it is not served.
+//! `mtl` serves Open MPI's `cm` PML, and `pml` takes that layer's place, which is faster. Both are
+//! thin adapters on the process's one `Transport`. All that depends on Open MPI's version is in
+//! `v4_1`. The object links against no part of Open MPI, so any version can load it and be told if
+//! it is not served.
 
 mod component;
 mod exclusive;
 mod mtl;
 mod plans;
+mod pml;
 mod procs;
+mod running;
 mod transport;
 mod v4_1;
 

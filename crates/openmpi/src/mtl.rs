@@ -1,28 +1,20 @@
 //! The functions that the `cm` PML calls.
 //!
 //! Their pointers are valid for the call, and MPI lends a request and its buffer until the request
-//! completes. Completing one can run code that calls back in, so it is done outside `with`.
+//! completes.
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{ptr, slice};
 
-use matchwire::Backoff;
-use mtl_core::{
-    BitLayout, Completion, Error, Message, Mtl, Progress, RequestId, SendMode, Started, Status,
-    Token,
-};
+use mtl_core::{Completion, Message, RequestId, SendMode, Started, Token};
 
-use crate::complain;
-use crate::exclusive::Exclusive;
 use crate::ompi::{
-    self, Communicator, Convertor, MpiMessage, MtlModule, MtlRequest, Proc, ProcName, SUCCESS, cm,
+    self, Communicator, Convertor, MpiMessage, MtlModule, MtlRequest, Proc, SUCCESS, cm,
 };
+use crate::running::{self, Adapter, with};
 use crate::transport::{Code, Transport, code};
-
-/// The most steps of progress for one call from Open MPI, which has other work too.
-const STEPS: usize = 256;
 
 pub const MODULE: MtlModule = MtlModule {
     max_context: 0,
@@ -45,15 +37,7 @@ pub const MODULE: MtlModule = MtlModule {
 
 type Module = *mut MtlModule;
 
-static TRANSPORT: Exclusive<Option<Transport>> = Exclusive::new(None);
-
-#[inline(always)]
-fn with<R>(body: impl FnOnce(&mut Transport) -> R) -> R {
-    // SAFETY: only Open MPI calls this module, and no body calls Open MPI's progress or a callback.
-    unsafe { TRANSPORT.with(|running| body(running.as_mut().expect("MPI is initialised"))) }
-}
-
-/// A token is the address of its request, whose lowest bit tells what kind it is.
+/// A token is the address of its request, with this bit set for a send.
 const SEND: u64 = 1;
 
 #[inline]
@@ -61,40 +45,50 @@ fn token(request: *mut MtlRequest, kind: u64) -> Token {
     Token(request.expose_provenance() as u64 | kind)
 }
 
-pub fn start(threaded: bool) -> Result<BitLayout, Box<dyn std::error::Error>> {
-    let transport = Transport::open()?;
-    let layout = transport.procs.layout;
-    TRANSPORT.set_threaded(threaded);
-    // SAFETY: `MPI_Init` runs on one thread.
-    unsafe { TRANSPORT.with(|running| *running = Some(transport)) };
-    ompi::register_progress(progress);
-    Ok(layout)
+/// A request whose callback is due.
+pub enum Ended {
+    Receive(*mut MtlRequest),
+    Send(*mut MtlRequest, Code),
+}
+
+impl Adapter for Ended {
+    type Rest = Self;
+
+    #[inline(always)]
+    unsafe fn record(
+        transport: &mut Transport,
+        Completion { token: Token(token), result }: Completion,
+    ) -> Option<Self> {
+        let request = ptr::with_exposed_provenance_mut::<MtlRequest>((token & !SEND) as usize);
+        if token & SEND == 0 {
+            // SAFETY: the token was made from a receive, whose status is ours until it is completed.
+            transport.conclude(result, unsafe { &mut (*(*request).mpi).status });
+            return Some(Self::Receive(request));
+        }
+        // A buffered send has been completed already.
+        Some(Self::Send(request, result.map_or_else(code, |_| SUCCESS)))
+            .filter(|_| !request.is_null())
+    }
+
+    #[inline(always)]
+    unsafe fn finish(rest: Self) {
+        // SAFETY: each token comes back once.
+        unsafe {
+            match rest {
+                Self::Receive(request) => MtlRequest::complete(request),
+                Self::Send(request, code) => cm::complete_send(request, code),
+            }
+        }
+    }
 }
 
 extern "C" fn finalize(_: Module) -> c_int {
-    ompi::unregister_progress(progress);
-    // SAFETY: `MPI_Finalize` runs on one thread.
-    if let Some(transport) = unsafe { TRANSPORT.with(Option::take) } {
-        transport.close();
-    }
-    SUCCESS
-}
-
-/// Addresses are fetched with the transport released, because fetching can wait for the launcher.
-fn add_all(names: impl Iterator<Item = ProcName>) -> c_int {
-    let unknown: Vec<_> =
-        with(|transport| names.filter(|&name| !transport.procs.knows(name)).collect());
-    let added = unknown.into_iter().try_for_each(|name| {
-        let published = ompi::fetch(name)?;
-        with(|transport| transport.procs.add(&mut transport.endpoint, name, &published))
-    });
-    added.map_err(complain).map_or(ompi::ERROR, |()| SUCCESS)
+    running::stop::<Ended>()
 }
 
 unsafe extern "C" fn add_procs(_: Module, count: usize, procs: *const &Proc) -> c_int {
-    // SAFETY: Open MPI passes an array of `count`, which may be null if that is zero.
-    let procs = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(procs, count) } };
-    add_all(procs.iter().map(|process| process.name))
+    // SAFETY: Open MPI passes an array of `count`.
+    unsafe { running::add_procs(procs, count) }
 }
 
 /// Open MPI calls this only just before `finalize`, which still has sends to deliver.
@@ -102,17 +96,35 @@ extern "C" fn del_procs(_: Module, _: usize, _: *const &Proc) -> c_int {
     SUCCESS
 }
 
-/// A communicator can hold processes that `add_procs` never saw, met through a third job.
 extern "C" fn add_comm(_: Module, comm: &Communicator) -> c_int {
-    if let Err(reason) = comm.check(with(|transport| transport.procs.layout.ranks())) {
-        complain(reason);
-        return ompi::ERROR;
-    }
-    add_all(comm.members())
+    running::add_comm(comm)
 }
 
 extern "C" fn del_comm(_: Module, _: &Communicator) -> c_int {
     SUCCESS
+}
+
+extern "C" fn iprobe(
+    _: Module,
+    comm: &Communicator,
+    from: c_int,
+    tag: c_int,
+    found: &mut c_int,
+    out: Option<&mut ompi::Status>,
+) -> c_int {
+    running::iprobe(from, tag, comm, found, out)
+}
+
+extern "C" fn improbe(
+    _: Module,
+    comm: &Communicator,
+    from: c_int,
+    tag: c_int,
+    found: &mut c_int,
+    message: &mut *mut MpiMessage,
+    out: Option<&mut ompi::Status>,
+) -> c_int {
+    running::improbe(from, tag, comm, found, message, out)
 }
 
 /// Stands in for Open MPI's request while a blocking send waits.
@@ -135,7 +147,7 @@ unsafe extern "C" fn send(
     let (blocked, mpi_request) = (blocked.as_mut_ptr(), mpi_request.as_mut_ptr());
     let pending = with(|transport| {
         // SAFETY: this function returns only once the send has completed.
-        let data = unsafe { transport.send_buf(convertor) }?;
+        let data = unsafe { transport.buffer(convertor.memory())?.for_send() };
         let started = transport.isend(
             comm,
             to,
@@ -191,11 +203,11 @@ unsafe extern "C" fn isend(
     let pending = with(|transport| {
         // SAFETY: MPI lends the buffer and the request until the request completes.
         unsafe {
-            let data = transport.send_buf(&*convertor)?;
+            let data = transport.buffer((*convertor).memory())?.for_send();
             let started =
                 transport.isend(comm, to, tag, data, ompi::send_mode(mode), token(request, SEND));
             let pending = matches!(started.map_err(code)?, Started::Pending(_));
-            cm::begin_send(request, pending && TRANSPORT.is_threaded());
+            cm::begin_send(request, pending && running::is_threaded());
             Ok(pending)
         }
     });
@@ -218,8 +230,9 @@ unsafe fn send_buffered(
 ) -> c_int {
     let sent = with(|transport| {
         // SAFETY: the buffer is needed only for the copy.
-        let data =
-            unsafe { transport.send_buf(&*convertor) }?.try_to_owned().ok_or(ompi::ERR_NO_MEM)?;
+        let data = unsafe { transport.buffer((*convertor).memory())?.for_send() }
+            .try_to_owned()
+            .ok_or(ompi::ERR_NO_MEM)?;
         transport
             .isend(comm, to, tag, data, SendMode::Standard, token(ptr::null_mut(), SEND))
             .map_err(code)
@@ -235,58 +248,21 @@ unsafe fn send_buffered(
     sent.err().unwrap_or(SUCCESS)
 }
 
-/// Records how a receive was started. Returns whether it has already ended.
+/// Starts a receive, and completes it if it ends at once.
 #[inline(always)]
-unsafe fn record_start(
-    transport: &Transport,
+unsafe fn receive(
+    convertor: *const Convertor,
     request: *mut MtlRequest,
-    started: mtl_core::Result<Started>,
-) -> bool {
-    let outcome = match started {
-        Ok(Started::Pending(id)) => {
-            // SAFETY: the caller's request, which no completion can reach while we hold the transport.
-            unsafe { (*request).id = id.0 };
-            return false;
-        }
-        Ok(Started::Done(status)) => Ok(status),
-        Err(error) => Err(error),
-    };
-    // SAFETY: as above.
-    unsafe { record_end(transport, request, outcome) };
-    true
-}
-
-/// Fills in a receive's status.
-#[inline(always)]
-unsafe fn record_end(
-    transport: &Transport,
-    request: *mut MtlRequest,
-    outcome: mtl_core::Result<Status>,
-) {
-    // SAFETY: the status is ours until the request is completed.
-    let out = unsafe { &mut (*(*request).mpi).status };
-    match outcome {
-        Ok(status) => transport.describe(status, out),
-        Err(error) => record_failure(transport, error, out),
-    }
-}
-
-#[cold]
-fn record_failure(transport: &Transport, error: Error, out: &mut ompi::Status) {
-    (out.source, out.len) = (ompi::ANY_SOURCE, 0);
-    if let Error::Truncated { status, capacity } = error {
-        transport.describe(Status { len: capacity, ..status }, out);
-    }
-    if error == Error::Cancelled {
-        out.cancelled = 1;
-    } else {
-        out.error = code(error);
-    }
-}
-
-/// Completes a receive that ended as it was started.
-#[inline(always)]
-unsafe fn conclude(request: *mut MtlRequest, ended: Result<bool, Code>) -> c_int {
+    start: impl FnOnce(&mut Transport, mtl_core::RecvBuf, Token) -> mtl_core::Result<Started>,
+) -> c_int {
+    // SAFETY: MPI lends the buffer and the request until the request completes, and no completion
+    // can reach the request while we hold the transport.
+    let ended = with(|transport| unsafe {
+        let buffer = transport.buffer((*convertor).memory())?.for_receive();
+        let started = start(transport, buffer, token(request, 0));
+        let pending = transport.conclude_start(started, &mut (*(*request).mpi).status);
+        Ok(pending.map(|id| (*request).id = id.0).is_none())
+    });
     if ended == Ok(true) {
         // SAFETY: its status is filled in, and no completion will follow.
         unsafe { MtlRequest::complete(request) };
@@ -302,14 +278,11 @@ unsafe extern "C" fn irecv(
     convertor: *const Convertor,
     request: *mut MtlRequest,
 ) -> c_int {
-    // SAFETY: MPI lends the buffer and the request until the request completes.
+    // SAFETY: these are a receive's arguments.
     unsafe {
-        let ended = with(|transport| {
-            let buffer = transport.recv_buf(&*convertor)?;
-            let started = transport.irecv(comm, from, tag, buffer, token(request, 0));
-            Ok(record_start(transport, request, started))
-        });
-        conclude(request, ended)
+        receive(convertor, request, |transport, buffer, token| {
+            transport.irecv(comm, from, tag, buffer, token)
+        })
     }
 }
 
@@ -319,141 +292,18 @@ unsafe extern "C" fn imrecv(
     message: &mut *mut MpiMessage,
     request: *mut MtlRequest,
 ) -> c_int {
-    // SAFETY: as in `irecv`, and the message came from `improbe`.
+    // SAFETY: as in `irecv`; the message came from `improbe`, and `cm` now holds its communicator.
     unsafe {
-        let ended = with(|transport| {
-            let buffer = transport.recv_buf(&*convertor)?;
-            let started =
-                transport.imrecv(Message(MpiMessage::consume(message)), buffer, token(request, 0));
-            Ok(record_start(transport, request, started))
-        });
-        conclude(request, ended)
+        receive(convertor, request, |transport, buffer, token| {
+            transport.imrecv(Message(MpiMessage::consume(message)), buffer, token)
+        })
     }
-}
-
-/// Runs a probe that gives a status and something more. When it finds nothing, other requests
-/// get their turn, since a program may wait for them by probing alone.
-fn probe<T>(
-    found: &mut c_int,
-    out: Option<&mut ompi::Status>,
-    search: impl FnOnce(&mut Transport) -> mtl_core::Result<Option<(T, Status)>>,
-) -> Result<Option<T>, Code> {
-    let value = with(|transport| {
-        let Some((value, status)) = search(transport).map_err(code)? else { return Ok(None) };
-        if let Some(out) = out {
-            transport.describe(status, out);
-        }
-        Ok(Some(value))
-    });
-    *found = matches!(value, Ok(Some(_))).into();
-    if *found == 0 {
-        ompi::progress();
-    }
-    value
-}
-
-extern "C" fn iprobe(
-    _: Module,
-    comm: &Communicator,
-    from: c_int,
-    tag: c_int,
-    found: &mut c_int,
-    out: Option<&mut ompi::Status>,
-) -> c_int {
-    let search = |transport: &mut Transport| {
-        Ok(transport
-            .endpoint
-            .iprobe(transport.pattern(comm, from, tag)?)?
-            .map(|status| ((), status)))
-    };
-    probe(found, out, search).err().unwrap_or(SUCCESS)
-}
-
-extern "C" fn improbe(
-    _: Module,
-    comm: &Communicator,
-    from: c_int,
-    tag: c_int,
-    found: &mut c_int,
-    message: &mut *mut MpiMessage,
-    out: Option<&mut ompi::Status>,
-) -> c_int {
-    let search = |transport: &mut Transport| {
-        let taken = transport.endpoint.improbe(transport.pattern(comm, from, tag)?)?;
-        Ok(taken.map(|(Message(handle), status)| {
-            let source = transport.procs.layout.source(status.bits).0.cast_signed();
-            (MpiMessage::create(comm, source, status.len, handle), status)
-        }))
-    };
-    let taken = probe(found, out, search);
-    *message = taken.ok().flatten().unwrap_or_else(MpiMessage::null);
-    taken.err().unwrap_or(SUCCESS)
 }
 
 /// A send is never cancelled, which MPI allows.
 unsafe extern "C" fn cancel(_: Module, request: *mut MtlRequest, _: c_int) -> c_int {
     // SAFETY: the caller holds the request. If it is an active receive, `id` has been written.
-    with(|transport| unsafe {
-        if cm::is_active_receive(request) {
-            transport.endpoint.cancel(RequestId((*request).id));
-        }
-    });
-    // `MPI_Test` looks at a request before it makes progress.
-    progress();
-    SUCCESS
-}
-
-/// What is left to do after a step of progress, once the transport is released.
-enum Step {
-    Received(*mut MtlRequest),
-    Sent(*mut MtlRequest, Code),
-    Moved,
-    Idle,
-}
-
-#[inline(always)]
-fn step(transport: &mut Transport) -> Step {
-    let Completion { token: Token(token), result } = match transport.progress() {
-        Progress::Completed(completion) => completion,
-        Progress::Moved => return Step::Moved,
-        Progress::Idle => return Step::Idle,
-    };
-    let request = ptr::with_exposed_provenance_mut::<MtlRequest>((token & !SEND) as usize);
-    if token & SEND == 0 {
-        // SAFETY: the token was made from a receive, which is lent until it is completed.
-        unsafe { record_end(transport, request, result) };
-        return Step::Received(request);
-    }
-    let code = result.map_or_else(code, |_| SUCCESS);
-    // A buffered send has been completed already.
-    if request.is_null() { Step::Moved } else { Step::Sent(request, code) }
-}
-
-/// Called in all of Open MPI's waits. Returns whether there was anything to do.
-extern "C" fn progress() -> c_int {
-    for steps in 0..STEPS {
-        let (step, expects_more, is_time_to_yield) = with(|transport| {
-            let step = step(transport);
-            let is_time_to_yield = transport.note_poll(steps == 0 && matches!(step, Step::Idle));
-            (step, transport.has_pending(), is_time_to_yield)
-        });
-        match step {
-            // SAFETY: each token comes back once.
-            Step::Received(request) => unsafe { MtlRequest::complete(request) },
-            // SAFETY: as above.
-            Step::Sent(request, code) => unsafe { cm::complete_send(request, code) },
-            Step::Moved => continue,
-            Step::Idle => {
-                if is_time_to_yield && !ompi::yields_when_idle() {
-                    Backoff::give_way();
-                }
-                return (steps > 0).into();
-            }
-        }
-        // With nothing pending, the program may be about to post the receive for the next frame.
-        if !expects_more {
-            break;
-        }
-    }
-    1
+    running::cancel::<Ended>(|| unsafe {
+        cm::is_active_receive(request).then(|| RequestId((*request).id))
+    })
 }

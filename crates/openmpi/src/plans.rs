@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use datatype::{LayoutError, Plan};
 
-use crate::ompi::Datatype;
+use crate::ompi::{self, Datatype};
+use crate::transport::Code;
 
 /// In entries of Open MPI's descriptions, which plans grow with.
 const GENERATION_WEIGHT: usize = 1 << 22;
@@ -25,7 +26,7 @@ pub struct Plans {
 }
 
 impl Plans {
-    pub fn of(&mut self, datatype: &Datatype) -> Result<Arc<Plan>, LayoutError> {
+    pub fn of(&mut self, datatype: &Datatype) -> Result<Arc<Plan>, Code> {
         // An address can be another type's tomorrow, so a type is known by a number stored in it.
         if datatype.mark.get() == 0 {
             self.last_id += 1;
@@ -37,7 +38,7 @@ impl Plans {
         }
         let plan = match self.old.remove(&id) {
             Some(plan) => plan,
-            None => Arc::new(datatype.layout()?.compile()),
+            None => Arc::new(datatype.layout().map_err(refuse)?.compile()),
         };
         if self.young_weight >= GENERATION_WEIGHT {
             (self.old, self.young_weight) = (mem::take(&mut self.young), 0);
@@ -46,4 +47,9 @@ impl Plans {
         self.young.insert(id, Arc::clone(&plan));
         Ok(plan)
     }
+}
+
+fn refuse(error: LayoutError) -> Code {
+    crate::complain(format_args!("cannot use a datatype: {error}"));
+    ompi::ERR_TYPE
 }

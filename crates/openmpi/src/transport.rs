@@ -1,16 +1,19 @@
 //! MPI's point-to-point operations in the endpoint's terms.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
+use datatype::Plan;
 use matchwire::{Backoff, Endpoint, Settings};
 use mtl_core::{
-    Completion, Context, Error, Message, Mtl, Pattern, Progress, Rank, RecvBuf, SendBuf, SendMode,
-    Started, Status, Tag, Token,
+    Completion, Context, Error, Message, Mtl, Pattern, Progress, Rank, RecvBuf, RequestId, SendBuf,
+    SendMode, Started, Status, Tag, Token,
 };
 
 use crate::complain;
-use crate::ompi::{self, Communicator, Convertor, Memory};
+use crate::ompi::{self, Communicator, Memory};
 use crate::plans::Plans;
+use crate::pml::Pool;
 use crate::procs::Procs;
 
 /// An MPI error class.
@@ -19,6 +22,9 @@ pub type Code = c_int;
 pub struct Transport {
     pub endpoint: Endpoint,
     pub procs: Procs,
+    pub requests: Pool,
+    /// How many components have started it.
+    pub users: u32,
     plans: Plans,
     /// How many completions are still to come.
     pending: usize,
@@ -38,10 +44,42 @@ pub fn code(error: Error) -> Code {
     code
 }
 
-#[cold]
-fn type_error(error: datatype::LayoutError) -> Code {
-    complain(format_args!("cannot use a datatype: {error}"));
-    ompi::ERR_TYPE
+/// A program's buffer: `count` elements of a plan, or else bytes.
+#[derive(Clone)]
+pub struct Buffer {
+    base: *mut u8,
+    count: usize,
+    plan: Option<Arc<Plan>>,
+}
+
+impl Buffer {
+    /// # Safety
+    ///
+    /// The memory must stay readable until the send completes.
+    #[inline(always)]
+    pub unsafe fn for_send(self) -> SendBuf {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.plan {
+                None => SendBuf::from_raw(self.base, self.count),
+                Some(plan) => SendBuf::from_plan(self.base, plan, self.count),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The memory must be ours to write until the receive completes.
+    #[inline(always)]
+    pub unsafe fn for_receive(self) -> RecvBuf {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.plan {
+                None => RecvBuf::from_raw(self.base, self.count),
+                Some(plan) => RecvBuf::from_plan(self.base, plan, self.count),
+            }
+        }
+    }
 }
 
 impl Transport {
@@ -53,6 +91,8 @@ impl Transport {
         Ok(Self {
             endpoint,
             procs,
+            requests: Pool::default(),
+            users: 0,
             plans: Plans::default(),
             pending: 0,
             backoff: Backoff::new(),
@@ -71,34 +111,12 @@ impl Transport {
         }
     }
 
-    /// # Safety
-    ///
-    /// The convertor's memory must stay readable until the send completes.
     #[inline(always)]
-    pub unsafe fn send_buf(&mut self, convertor: &Convertor) -> Result<SendBuf, Code> {
-        Ok(match convertor.memory() {
-            // SAFETY: the caller's promise.
-            Memory::Contiguous { start, len } => unsafe { SendBuf::from_raw(start, len) },
+    pub fn buffer(&mut self, memory: Memory<'_>) -> Result<Buffer, Code> {
+        Ok(match memory {
+            Memory::Contiguous { start, len } => Buffer { base: start, count: len, plan: None },
             Memory::Typed { base, datatype, count } => {
-                let plan = self.plans.of(datatype).map_err(type_error)?;
-                // SAFETY: the caller's promise.
-                unsafe { SendBuf::from_plan(base, plan, count) }
-            }
-        })
-    }
-
-    /// # Safety
-    ///
-    /// The convertor's memory must be ours to write until the receive completes.
-    #[inline(always)]
-    pub unsafe fn recv_buf(&mut self, convertor: &Convertor) -> Result<RecvBuf, Code> {
-        Ok(match convertor.memory() {
-            // SAFETY: the caller's promise.
-            Memory::Contiguous { start, len } => unsafe { RecvBuf::from_raw(start, len) },
-            Memory::Typed { base, datatype, count } => {
-                let plan = self.plans.of(datatype).map_err(type_error)?;
-                // SAFETY: the caller's promise.
-                unsafe { RecvBuf::from_plan(base, plan, count) }
+                Buffer { base, count, plan: Some(self.plans.of(datatype)?) }
             }
         })
     }
@@ -169,6 +187,43 @@ impl Transport {
         out.tag = self.procs.layout.tag(status.bits).0;
         out.len = status.len;
         out.cancelled = 0;
+    }
+
+    /// Fills in the status of a request that has ended.
+    #[inline(always)]
+    pub fn conclude(&self, outcome: mtl_core::Result<Status>, out: &mut ompi::Status) {
+        out.error = ompi::SUCCESS;
+        match outcome {
+            Ok(status) => self.describe(status, out),
+            Err(error) => self.describe_failure(error, out),
+        }
+    }
+
+    /// Concludes a request that ended as it was started, or else returns its id.
+    #[inline(always)]
+    pub fn conclude_start(
+        &self,
+        started: mtl_core::Result<Started>,
+        out: &mut ompi::Status,
+    ) -> Option<RequestId> {
+        match started {
+            Ok(Started::Pending(request)) => return Some(request),
+            Ok(Started::Done(status)) => self.conclude(Ok(status), out),
+            Err(error) => self.conclude(Err(error), out),
+        }
+        None
+    }
+
+    #[cold]
+    fn describe_failure(&self, error: Error, out: &mut ompi::Status) {
+        (out.source, out.tag, out.len) = (ompi::ANY_SOURCE, ompi::ANY_TAG, 0);
+        if let Error::Truncated { status, capacity } = error {
+            self.describe(Status { len: capacity, ..status }, out);
+        }
+        out.cancelled = (error == Error::Cancelled).into();
+        if error != Error::Cancelled {
+            out.error = code(error);
+        }
     }
 
     #[inline(always)]

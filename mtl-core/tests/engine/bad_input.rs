@@ -114,7 +114,8 @@ fn handles_that_name_nothing() {
     network.settle(&mut endpoints);
     let endpoint = &mut endpoints[0];
 
-    let (Message(probed), _) = endpoint.improbe(Pattern::exact(MatchBits::default())).unwrap().unwrap();
+    let (Message(probed), _) =
+        endpoint.improbe(Pattern::exact(MatchBits::default())).unwrap().unwrap();
     let made_up = (0..16).flat_map(|serial| [serial << 32, serial << 32 | 1]).chain([u64::MAX]);
     for handle in made_up.filter(|&handle| handle != probed) {
         let refused = endpoint.imrecv(Message(handle), nowhere(), Token(0));
@@ -142,5 +143,8 @@ fn requests_after_finalize() {
     assert!(endpoint.finalize().is_ready());
     assert_eq!(send_empty(endpoint, Peer(0)), Err(Error::Finalized));
     assert_eq!(endpoint.iprobe(Pattern::exact(MatchBits::default())), Err(Error::Finalized));
-    assert_eq!(endpoint.irecv(Pattern::exact(MatchBits::default()), nowhere(), Token(0)), Err(Error::Finalized));
+    assert_eq!(
+        endpoint.irecv(Pattern::exact(MatchBits::default()), nowhere(), Token(0)),
+        Err(Error::Finalized)
+    );
 }

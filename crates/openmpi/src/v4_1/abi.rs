@@ -6,12 +6,14 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicUsize};
 
 pub const SUCCESS: c_int = 0;
 pub const ERROR: c_int = -1;
+pub const ERR_BUFFER: c_int = 1;
 pub const ERR_TYPE: c_int = 3;
 pub const ERR_RANK: c_int = 6;
+pub const ERR_REQUEST: c_int = 7;
 pub const ERR_TRUNCATE: c_int = 15;
 pub const ERR_OTHER: c_int = 16;
 pub const ERR_NO_MEM: c_int = 39;
@@ -22,7 +24,11 @@ pub const REQUIRE_WORLD: u32 = 1;
 pub const SEND_SYNCHRONOUS: c_int = 0;
 pub const SEND_BUFFERED: c_int = 2;
 pub const SEND_READY: c_int = 3;
+pub const REQUEST_PML: c_int = 0;
+pub const REQUEST_INVALID: c_int = 0;
+pub const REQUEST_INACTIVE: c_int = 1;
 pub const REQUEST_ACTIVE: c_int = 2;
+pub const REQUEST_PENDING: usize = 0;
 pub const REQUEST_COMPLETED: usize = 1;
 pub const TYPE_CONTIGUOUS: u16 = 0x10;
 pub const TYPE_NO_GAPS: u16 = 0x20;
@@ -36,6 +42,12 @@ pub const SCOPE_GLOBAL: c_int = 3;
 /// Bytes that Open MPI may change at any time.
 #[repr(transparent)]
 pub struct Opaque<const N: usize>(UnsafeCell<MaybeUninit<[u8; N]>>);
+
+impl<const N: usize> Opaque<N> {
+    pub const fn uninit() -> Self {
+        Self(UnsafeCell::new(MaybeUninit::uninit()))
+    }
+}
 
 /// `opal_class_t`
 #[repr(C)]
@@ -106,18 +118,36 @@ pub struct Status {
 pub type StartFn = unsafe extern "C" fn(usize, *mut *mut Request) -> c_int;
 pub type FreeFn = unsafe extern "C" fn(*mut *mut Request) -> c_int;
 
+pub type CancelFn = unsafe extern "C" fn(*mut Request, c_int) -> c_int;
+
 /// `ompi_request_t`
 #[repr(C)]
 pub struct Request {
-    _item_and_type: Opaque<64>,
+    pub item: Opaque<56>,
+    pub kind: c_int,
     pub status: Status,
+    /// Pending, completed, or the address of a `Waiter`.
     pub complete: AtomicUsize,
     pub state: c_int,
     pub persistent: bool,
-    _fortran_index: Opaque<7>,
+    pub fortran_index: c_int,
     pub start: StartFn,
     pub free: FreeFn,
-    _callbacks_and_owner: Opaque<32>,
+    pub cancel: CancelFn,
+    pub callback: Option<unsafe extern "C" fn(*mut Request) -> c_int>,
+    pub callback_data: *mut c_void,
+    pub comm: *const Communicator,
+}
+
+/// `ompi_wait_sync_t`
+#[repr(C)]
+pub struct Waiter {
+    pub count: AtomicI32,
+    pub status: i32,
+    pub condition: libc::pthread_cond_t,
+    pub lock: libc::pthread_mutex_t,
+    _neighbours: Opaque<16>,
+    pub signalling: AtomicBool,
 }
 
 /// `mca_mtl_request_t`, and after it the room that we ask for.
@@ -179,7 +209,7 @@ pub struct Datatype {
     pub entry_count: usize,
     pub entries: *const Entry,
     _attributes: Opaque<40>,
-    /// Zero in a new type. It is the PML's, and `cm` does not use it.
+    /// Zero in a new type. It is for the PML, and `cm` does not use it.
     pub mark: Cell<u64>,
     _name: Opaque<64>,
 }
@@ -189,8 +219,7 @@ pub struct Datatype {
 pub struct Convertor {
     _object_and_architecture: Opaque<20>,
     pub flags: u32,
-    pub len: usize,
-    _remote_len: Opaque<8>,
+    _lens: Opaque<16>,
     pub datatype: *const Datatype,
     _description: Opaque<8>,
     pub count: usize,
@@ -219,58 +248,4 @@ pub struct Pmix {
     _head: Opaque<64>,
     pub put: unsafe extern "C" fn(c_int, *mut Value) -> c_int,
     pub get: unsafe extern "C" fn(&ProcName, *const c_char, *mut c_void, &mut *mut Value) -> c_int,
-}
-
-type Module = *mut MtlModule;
-type Comm<'a> = &'a Communicator;
-
-/// `mca_mtl_base_module_t`
-#[repr(C)]
-pub struct MtlModule {
-    pub max_context: c_int,
-    pub max_tag: c_int,
-    pub request_size: usize,
-    pub flags: u32,
-    pub add_procs: unsafe extern "C" fn(Module, usize, *const &Proc) -> c_int,
-    pub del_procs: unsafe extern "C" fn(Module, usize, *const &Proc) -> c_int,
-    pub finalize: unsafe extern "C" fn(Module) -> c_int,
-    pub send: unsafe extern "C" fn(Module, Comm, c_int, c_int, &Convertor, c_int) -> c_int,
-    pub isend: unsafe extern "C" fn(
-        Module,
-        Comm,
-        c_int,
-        c_int,
-        *const Convertor,
-        c_int,
-        bool,
-        *mut MtlRequest,
-    ) -> c_int,
-    pub irecv: unsafe extern "C" fn(
-        Module,
-        Comm,
-        c_int,
-        c_int,
-        *const Convertor,
-        *mut MtlRequest,
-    ) -> c_int,
-    pub iprobe:
-        unsafe extern "C" fn(Module, Comm, c_int, c_int, &mut c_int, Option<&mut Status>) -> c_int,
-    pub imrecv: unsafe extern "C" fn(
-        Module,
-        *const Convertor,
-        &mut *mut MpiMessage,
-        *mut MtlRequest,
-    ) -> c_int,
-    pub improbe: unsafe extern "C" fn(
-        Module,
-        Comm,
-        c_int,
-        c_int,
-        &mut c_int,
-        &mut *mut MpiMessage,
-        Option<&mut Status>,
-    ) -> c_int,
-    pub cancel: unsafe extern "C" fn(Module, *mut MtlRequest, c_int) -> c_int,
-    pub add_comm: unsafe extern "C" fn(Module, Comm) -> c_int,
-    pub del_comm: unsafe extern "C" fn(Module, Comm) -> c_int,
 }

@@ -18,19 +18,25 @@ impl Convertor {
     pub fn memory(&self) -> Memory<'_> {
         // SAFETY: `cm` always sets the type, and holds it during the call.
         let datatype = unsafe { &*self.datatype };
-        let is_one_run = datatype.flags & TYPE_CONTIGUOUS != 0
-            && (datatype.flags & TYPE_NO_GAPS != 0 || self.count == 1);
-        if !is_one_run && self.len != 0 {
-            return Memory::Typed { base: self.base, datatype, count: self.count };
-        }
         // For most contiguous sends, `cm` fills a few fields by hand and adds the bound itself.
-        let bound =
-            if self.flags & CONVERTOR_PREPARED == 0 { 0 } else { datatype.true_lower_bound };
-        Memory::Contiguous { start: self.base.wrapping_offset(bound), len: self.len }
+        let added =
+            if self.flags & CONVERTOR_PREPARED == 0 { datatype.true_lower_bound } else { 0 };
+        datatype.memory(self.base.wrapping_offset(-added), self.count)
     }
 }
 
 impl Datatype {
+    #[inline]
+    pub fn memory(&self, base: *mut u8, count: usize) -> Memory<'_> {
+        let len = self.size * count;
+        let is_one_run =
+            self.flags & TYPE_CONTIGUOUS != 0 && (self.flags & TYPE_NO_GAPS != 0 || count == 1);
+        if is_one_run || len == 0 {
+            return Memory::Contiguous { start: base.wrapping_offset(self.true_lower_bound), len };
+        }
+        Memory::Typed { base, datatype: self, count }
+    }
+
     pub fn description_len(&self) -> usize {
         self.entry_count
     }

@@ -6,13 +6,16 @@ use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
 use super::abi::*;
-use crate::component::Component;
+use super::modules::{MtlModule, PmlModule};
+
+type Component = crate::component::Component<usize>;
 
 const INCLUDES: &[&str] = &[
     "ompi_config.h",
     "ompi/communicator/communicator.h",
     "ompi/datatype/ompi_datatype.h",
     "ompi/mca/mtl/mtl.h",
+    "ompi/mca/pml/pml.h",
     "ompi/message/message.h",
     "ompi/proc/proc.h",
     "ompi/request/request.h",
@@ -35,6 +38,7 @@ macro_rules! values {
 fn our_declarations_agree_with_the_headers() {
     let offsets = offsets! {
         Component = "mca_mtl_base_component_t" { query: "mtl_version.mca_query_component", init: "mtl_init" }
+        Component = "mca_pml_base_component_t" { init: "pmlm_init", finalize: "pmlm_finalize" }
         Class = "opal_class_t" { destructors: "cls_destruct_array", size: "cls_sizeof" }
         Object = "opal_object_t" { class: "obj_class", references: "obj_reference_count" }
         ProcName = "opal_process_name_t" { job: "jobid", rank: "vpid" }
@@ -46,7 +50,16 @@ fn our_declarations_agree_with_the_headers() {
         Status = "MPI_Status" { source: "MPI_SOURCE", tag: "MPI_TAG", error: "MPI_ERROR", cancelled: "_cancelled", len: "_ucount" }
         Request = "ompi_request_t" {
             status: "req_status", complete: "req_complete", state: "req_state", persistent: "req_persistent",
-            start: "req_start", free: "req_free"
+            start: "req_start", free: "req_free", kind: "req_type", fortran_index: "req_f_to_c_index",
+            cancel: "req_cancel", callback: "req_complete_cb", comm: "req_mpi_object"
+        }
+        Waiter = "ompi_wait_sync_t" { count: "count", status: "status", condition: "condition", lock: "lock", signalling: "signaling" }
+        PmlModule = "mca_pml_base_module_t" {
+            add_procs: "pml_add_procs", del_procs: "pml_del_procs", enable: "pml_enable", add_comm: "pml_add_comm",
+            del_comm: "pml_del_comm", irecv_init: "pml_irecv_init", irecv: "pml_irecv", recv: "pml_recv",
+            isend_init: "pml_isend_init", isend: "pml_isend", send: "pml_send", iprobe: "pml_iprobe", probe: "pml_probe",
+            start: "pml_start", improbe: "pml_improbe", mprobe: "pml_mprobe", imrecv: "pml_imrecv", mrecv: "pml_mrecv",
+            dump: "pml_dump", max_context: "pml_max_contextid", max_tag: "pml_max_tag", flags: "pml_flags"
         }
         MtlRequest = "mca_mtl_request_t" { mpi: "ompi_req", callback: "completion_callback" }
         MpiMessage = "ompi_message_t" { fortran_index: "m_f_to_c_index", comm: "comm", handle: "req_ptr", source: "peer", len: "count" }
@@ -58,7 +71,7 @@ fn our_declarations_agree_with_the_headers() {
             flags: "super.flags", size: "super.size", true_lower_bound: "super.true_lb", lower_bound: "super.lb",
             upper_bound: "super.ub", entry_count: "super.opt_desc.used", entries: "super.opt_desc.desc", mark: "pml_data"
         }
-        Convertor = "opal_convertor_t" { flags: "flags", len: "local_size", datatype: "pDesc", count: "count", base: "pBaseBuf" }
+        Convertor = "opal_convertor_t" { flags: "flags",  datatype: "pDesc", count: "count", base: "pBaseBuf" }
         Value = "opal_value_t" { key: "key", kind: "type", len: "data.bo.size", bytes: "data.bo.bytes" }
         Pmix = "opal_pmix_base_module_t" { put: "put", get: "get" }
         MtlModule = "mca_mtl_base_module_t" {
@@ -73,6 +86,13 @@ fn our_declarations_agree_with_the_headers() {
         offset_of!(MtlRequest, id) => "sizeof(mca_mtl_request_t)",
         SUCCESS => "OMPI_SUCCESS",
         ERROR => "OMPI_ERROR",
+        ERR_BUFFER => "MPI_ERR_BUFFER",
+        ERR_REQUEST => "MPI_ERR_REQUEST",
+        REQUIRE_WORLD => "MCA_PML_BASE_FLAG_REQUIRE_WORLD",
+        REQUEST_PML => "OMPI_REQUEST_PML",
+        REQUEST_INVALID => "OMPI_REQUEST_INVALID",
+        REQUEST_INACTIVE => "OMPI_REQUEST_INACTIVE",
+        REQUEST_PENDING => "(long)REQUEST_PENDING",
         ERR_TYPE => "MPI_ERR_TYPE",
         ERR_RANK => "MPI_ERR_RANK",
         ERR_TRUNCATE => "MPI_ERR_TRUNCATE",

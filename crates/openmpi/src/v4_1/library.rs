@@ -20,6 +20,11 @@ pub struct Symbols {
     yield_when_idle: *const bool,
     local_proc: *const *const Proc,
     world_size: unsafe extern "C" fn() -> c_int,
+    uses_threads: *const bool,
+    pub world: *const Communicator,
+    pub fortran_requests: *mut c_void,
+    pub allocate_attached: unsafe extern "C" fn(usize) -> *mut u8,
+    pub free_attached: unsafe extern "C" fn(*mut u8) -> c_int,
     pub pmix: *const Pmix,
     pub basic_sizes: *const usize,
     pub byte_type: *mut Datatype,
@@ -117,6 +122,11 @@ impl Symbols {
                 yield_when_idle: find(library, "opal_progress_yield_when_idle")?,
                 local_proc: find(library, "ompi_proc_local_proc")?,
                 world_size: find(library, "ompi_proc_world_size")?,
+                uses_threads: find(library, "opal_uses_threads")?,
+                world: predefined(library, "ompi_mpi_comm_world")?,
+                fortran_requests: find(library, "ompi_request_f_to_c_table")?,
+                allocate_attached: find(library, "mca_pml_base_bsend_request_alloc_buf")?,
+                free_attached: find(library, "mca_pml_base_bsend_request_free")?,
                 pmix: find(library, "opal_pmix")?,
                 basic_sizes: find(library, "opal_datatype_local_sizes")?,
                 byte_type: predefined(library, "ompi_mpi_byte")?,
@@ -162,4 +172,11 @@ pub fn unregister_progress(callback: ProgressFn) {
 pub fn yields_when_idle() -> bool {
     // SAFETY: a flag that is written only in `MPI_Init`.
     unsafe { *symbols().yield_when_idle }
+}
+
+/// Whether Open MPI uses atomics and signals its waiters, as it does above `MPI_THREAD_SINGLE`.
+#[inline]
+pub fn uses_threads() -> bool {
+    // SAFETY: a flag that is written only in `MPI_Init`.
+    unsafe { *symbols().uses_threads }
 }

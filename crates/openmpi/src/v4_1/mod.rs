@@ -7,7 +7,9 @@ mod datatypes;
 mod headers;
 mod library;
 mod modex;
+mod modules;
 mod objects;
+mod requests;
 
 pub use abi::*;
 pub use datatypes::Memory;
@@ -15,4 +17,6 @@ pub use library::{
     load, my_place, progress, register_progress, unregister_progress, yields_when_idle,
 };
 pub use modex::{fetch, publish};
-pub use objects::send_mode;
+pub use modules::{MtlModule, PmlModule};
+pub use objects::{send_mode, world};
+pub use requests::{allocate_attached, free_attached, null_request};

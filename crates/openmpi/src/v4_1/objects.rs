@@ -7,7 +7,7 @@ use std::{fmt, mem, ptr, slice};
 use mtl_core::SendMode;
 
 use super::abi::*;
-use super::library::symbols;
+use super::library::{symbols, uses_threads};
 
 #[inline]
 pub fn send_mode(mode: c_int) -> SendMode {
@@ -18,14 +18,35 @@ pub fn send_mode(mode: c_int) -> SendMode {
     }
 }
 
+pub fn world() -> *const Communicator {
+    symbols().world
+}
+
 impl Object {
+    /// Returns the new count. Like Open MPI, it pays for an atomic only when there are threads.
+    #[inline]
+    fn count(&self, change: i32) -> i32 {
+        if uses_threads() {
+            return self.references.fetch_add(change, Ordering::AcqRel) + change;
+        }
+        let references = self.references.load(Ordering::Relaxed) + change;
+        self.references.store(references, Ordering::Relaxed);
+        references
+    }
+
+    #[inline]
+    pub fn retain(&self) {
+        self.count(1);
+    }
+
     /// # Safety
     ///
-    /// The caller must own one reference to an object that Open MPI allocated.
+    /// The caller must own one reference to an object of Open MPI's.
+    #[inline]
     pub unsafe fn release(object: *mut Self) {
         // SAFETY: the caller's promise; with the last reference, nobody else can see the object.
         unsafe {
-            if (*object).references.fetch_sub(1, Ordering::AcqRel) != 1 {
+            if (*object).count(-1) != 0 {
                 return;
             }
             let mut next = (*(*object).class).destructors;
@@ -121,10 +142,10 @@ impl MpiMessage {
         symbols().null_message
     }
 
-    /// An `MPI_Message`. Only an MTL frees one, so it need not come from Open MPI's pool.
+    /// An `MPI_Message`. Only we free one, so it need not come from Open MPI's pool.
     pub fn create(comm: &Communicator, source: c_int, len: usize, handle: u64) -> *mut Self {
         // The program may free the communicator before it receives the message.
-        comm.object.references.fetch_add(1, Ordering::Relaxed);
+        comm.object.retain();
         Box::into_raw(Box::new(Self {
             item: [0; 7],
             fortran_index: UNDEFINED,
@@ -151,7 +172,7 @@ impl MpiMessage {
                     ptr::null_mut(),
                 );
             }
-            (*message.comm).object.references.fetch_sub(1, Ordering::Release);
+            (*message.comm).object.count(-1);
             message.handle
         }
     }

@@ -1,0 +1,217 @@
+//! The process's one transport, and what the PML and the MTL both do with it.
+//!
+//! Completing a request can run code that calls back in, so that is done outside [`with`].
+
+use std::ffi::c_int;
+use std::slice;
+
+use matchwire::Backoff;
+use mtl_core::{BitLayout, Completion, Message, Mtl, Progress, RequestId, Status};
+
+use crate::complain;
+use crate::exclusive::Exclusive;
+use crate::ompi::{self, Communicator, MpiMessage, Proc, ProcName, SUCCESS};
+use crate::transport::{Code, Transport, code};
+
+/// The most steps of progress for one call from Open MPI, which has other work too.
+const STEPS: usize = 256;
+
+static TRANSPORT: Exclusive<Option<Transport>> = Exclusive::new(None);
+
+/// `body` must not call Open MPI's progress, nor anything that runs a callback or a destructor.
+#[inline(always)]
+pub fn with<R>(body: impl FnOnce(&mut Transport) -> R) -> R {
+    // SAFETY: only Open MPI calls into the plug-in, and no body leads back here.
+    unsafe { TRANSPORT.with(|running| body(running.as_mut().expect("MPI is initialised"))) }
+}
+
+/// Whether another thread can be in the plug-in.
+#[inline]
+pub fn is_threaded() -> bool {
+    TRANSPORT.is_threaded()
+}
+
+/// How a component completes its requests.
+pub trait Adapter {
+    /// What is left to do once the transport is released.
+    type Rest;
+
+    /// # Safety
+    ///
+    /// The completion must be of a request that this adapter started.
+    unsafe fn record(transport: &mut Transport, completion: Completion) -> Option<Self::Rest>;
+
+    /// # Safety
+    ///
+    /// `rest` must come from `record`.
+    unsafe fn finish(rest: Self::Rest);
+}
+
+/// Both components may be started before Open MPI chooses one, so the transport counts its users.
+pub fn start<A: Adapter>(threaded: bool) -> Result<BitLayout, Box<dyn std::error::Error>> {
+    TRANSPORT.set_threaded(threaded);
+    let start = |running: &mut Option<Transport>| {
+        let transport = match running {
+            Some(transport) => transport,
+            None => running.insert(Transport::open()?),
+        };
+        transport.users += 1;
+        ompi::register_progress(progress::<A>);
+        Ok(transport.procs.layout)
+    };
+    // SAFETY: `MPI_Init` runs on one thread.
+    unsafe { TRANSPORT.with(start) }
+}
+
+pub fn stop<A: Adapter>() -> c_int {
+    ompi::unregister_progress(progress::<A>);
+    let leave = |transport: &mut Transport| {
+        transport.users -= 1;
+        transport.users == 0
+    };
+    // SAFETY: `MPI_Init` and `MPI_Finalize` run on one thread.
+    if let Some(transport) = unsafe { TRANSPORT.with(|running| running.take_if(leave)) } {
+        transport.close();
+    }
+    SUCCESS
+}
+
+/// Addresses are fetched with the transport released, because fetching can wait for the launcher.
+fn add_all(names: impl Iterator<Item = ProcName>) -> Result<(), String> {
+    let unknown: Vec<_> =
+        with(|transport| names.filter(|&name| !transport.procs.knows(name)).collect());
+    unknown.into_iter().try_for_each(|name| {
+        let published = ompi::fetch(name)?;
+        with(|transport| transport.procs.add(&mut transport.endpoint, name, &published))
+    })
+}
+
+fn report(added: Result<(), String>) -> c_int {
+    added.map_err(complain).map_or(ompi::ERROR, |()| SUCCESS)
+}
+
+/// # Safety
+///
+/// `procs` must be an array of `count`, or `count` zero.
+pub unsafe extern "C" fn add_procs(procs: *const &Proc, count: usize) -> c_int {
+    // SAFETY: the caller's promise.
+    let procs = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(procs, count) } };
+    report(add_all(procs.iter().map(|process| process.name)))
+}
+
+/// A communicator can hold processes that `add_procs` never saw, met through a third job.
+pub extern "C" fn add_comm(comm: &Communicator) -> c_int {
+    report(
+        comm.check(with(|transport| transport.procs.layout.ranks()))
+            .and_then(|()| add_all(comm.members())),
+    )
+}
+
+/// Runs a probe that gives a status and something more. When it finds nothing, other requests
+/// get their turn, since a program may wait for them by probing alone.
+fn probe<T>(
+    found: &mut c_int,
+    out: Option<&mut ompi::Status>,
+    search: impl FnOnce(&mut Transport) -> mtl_core::Result<Option<(T, Status)>>,
+) -> Result<Option<T>, Code> {
+    let value = with(|transport| {
+        let Some((value, status)) = search(transport).map_err(code)? else { return Ok(None) };
+        if let Some(out) = out {
+            transport.describe(status, out);
+        }
+        Ok(Some(value))
+    });
+    *found = matches!(value, Ok(Some(_))).into();
+    if *found == 0 {
+        ompi::progress();
+    }
+    value
+}
+
+pub extern "C" fn iprobe(
+    from: c_int,
+    tag: c_int,
+    comm: &Communicator,
+    found: &mut c_int,
+    out: Option<&mut ompi::Status>,
+) -> c_int {
+    let search = |transport: &mut Transport| {
+        Ok(transport
+            .endpoint
+            .iprobe(transport.pattern(comm, from, tag)?)?
+            .map(|status| ((), status)))
+    };
+    probe(found, out, search).err().unwrap_or(SUCCESS)
+}
+
+pub extern "C" fn improbe(
+    from: c_int,
+    tag: c_int,
+    comm: &Communicator,
+    found: &mut c_int,
+    message: &mut *mut MpiMessage,
+    out: Option<&mut ompi::Status>,
+) -> c_int {
+    let search = |transport: &mut Transport| {
+        let taken = transport.endpoint.improbe(transport.pattern(comm, from, tag)?)?;
+        Ok(taken.map(|(Message(handle), status)| {
+            let source = transport.procs.layout.source(status.bits).0.cast_signed();
+            (MpiMessage::create(comm, source, status.len, handle), status)
+        }))
+    };
+    let taken = probe(found, out, search);
+    *message = taken.ok().flatten().unwrap_or_else(MpiMessage::null);
+    taken.err().unwrap_or(SUCCESS)
+}
+
+/// Cancels what `pending` gives, which runs with the transport held.
+pub fn cancel<A: Adapter>(pending: impl FnOnce() -> Option<RequestId>) -> c_int {
+    // Before, so that a loop of posting and cancelling gets its message in the end.
+    progress::<A>();
+    with(|transport| pending().map(|request| transport.endpoint.cancel(request)));
+    // After, because `MPI_Test` looks at a request before it makes progress.
+    progress::<A>();
+    SUCCESS
+}
+
+/// What one step of progress came to.
+#[derive(PartialEq, Eq)]
+pub enum Step {
+    Idle,
+    Moved,
+    /// It completed the only pending request.
+    Drained,
+}
+
+#[inline(always)]
+pub fn step<A: Adapter>() -> Step {
+    let (step, rest) = with(|transport| match transport.progress() {
+        Progress::Completed(completion) => {
+            let step = if transport.has_pending() { Step::Moved } else { Step::Drained };
+            // SAFETY: only the adapter that Open MPI chose starts requests or makes progress.
+            (step, unsafe { A::record(transport, completion) })
+        }
+        Progress::Moved => (Step::Moved, None),
+        Progress::Idle => (Step::Idle, None),
+    });
+    if let Some(rest) = rest {
+        // SAFETY: it has just been recorded.
+        unsafe { A::finish(rest) };
+    }
+    step
+}
+
+/// Called in all of Open MPI's waits. Returns whether there was anything to do.
+pub extern "C" fn progress<A: Adapter>() -> c_int {
+    // With nothing pending, the program may be about to post the receive for the next frame.
+    let mut last = Step::Moved;
+    let steps = (0..STEPS).take_while(|_| {
+        last = step::<A>();
+        last == Step::Moved
+    });
+    let idle = steps.count() == 0 && last == Step::Idle;
+    if with(|transport| transport.note_poll(idle)) && !ompi::yields_when_idle() {
+        Backoff::give_way();
+    }
+    (!idle).into()
+}
