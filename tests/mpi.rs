@@ -5,17 +5,7 @@ mod support;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use support::{Run, limited, matchwire, mpirun, mpirun_on_each, root};
-
-fn compile(name: &str, options: &[&str]) -> PathBuf {
-    // A file for each test, so that none is rewritten while it runs.
-    let built = Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .join(format!("{}-{name}", std::thread::current().name().unwrap()));
-    let mut compiler = limited("mpicc");
-    compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]).args(options);
-    compiler.arg(root().join(format!("tests/mpi/{name}.c"))).arg("-o").arg(&built).run().exits(0);
-    built
-}
+use support::{Run, compile, limited, matchwire, mpirun, mpirun_on_each};
 
 fn passes(name: &str, ranks: u32) {
     let program = compile(name, &[]);

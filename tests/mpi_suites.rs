@@ -5,7 +5,7 @@ mod support;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use support::{Ran, Run, mpirun_on_each};
+use support::{Ran, Run, compile, mpirun_on_each};
 use tempfile::TempDir;
 
 fn scalapack() -> PathBuf {
@@ -70,10 +70,12 @@ fn blacs() {
 #[test]
 fn scalapack_solvers() {
     let folder = folder_with_inputs(&scalapack());
+    let preload = format!("LD_PRELOAD={}", compile("lacon", &["-shared", "-fPIC"]).display());
     let mut passed = 0;
     for name in ["xdlu", "xdllt", "xdqr", "xdinv", "xdls", "xdhrd", "xdtrd", "xdbrd", "xzlu"] {
         for mut job in mpirun_on_each(4) {
-            let ran = job.current_dir(&folder).arg(scalapack().join(name)).run();
+            let ran =
+                job.current_dir(&folder).args(["-x", &preload]).arg(scalapack().join(name)).run();
             ran.succeeds_on_matchwire()
                 .require(total_before(&ran, " tests completed and failed") == 0, "no failure");
             passed += total_before(&ran, " tests completed and passed");

@@ -67,9 +67,9 @@ impl Lanes {
 
     /// Readies the lane that had the last frame for another like it.
     #[inline]
-    pub fn expect_reply(&self) {
+    pub fn prefetch(&self, awaits_reply: bool) {
         if let Some(lane) = self.lanes.get(self.current) {
-            lane.reader.prefetch_likely_payload();
+            lane.reader.prefetch_likely_payload(awaits_reply);
         }
     }
 

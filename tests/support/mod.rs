@@ -53,6 +53,17 @@ pub fn mpirun_on_each(ranks: u32) -> [Command; 2] {
     })
 }
 
+/// Builds a C file of `tests/mpi`.
+pub fn compile(name: &str, options: &[&str]) -> PathBuf {
+    // A file for each test, so that none is rewritten while it runs.
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(format!("{}-{name}", std::thread::current().name().unwrap()));
+    let mut compiler = limited("mpicc");
+    compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]).args(options);
+    compiler.arg(root().join(format!("tests/mpi/{name}.c"))).arg("-o").arg(&built).run().exits(0);
+    built
+}
+
 pub struct Ran {
     pub code: Option<i32>,
     pub stdout: String,

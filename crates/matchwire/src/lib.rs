@@ -32,3 +32,7 @@ pub use mtl_core::{self, Context, Rank, SendMode, Tag};
 pub use scope::{Receiving, Scope, Sending};
 pub use settings::Settings;
 pub use sharing::{Local, Shared, Sharing};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

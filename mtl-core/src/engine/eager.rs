@@ -110,7 +110,7 @@ impl State {
     ) -> Handled {
         let whole = payload.len() == status.len;
         if send.is_some() && !whole {
-            return Err(Violation("it split a synchronous eager message"));
+            return Err(Violation("it sent the frames of a message out of order"));
         }
         self.admit(status)?;
         let Some(receive) = self.take_receive(status) else {
@@ -136,7 +136,7 @@ impl State {
     fn admit(&mut self, status: Status) -> Handled {
         let peer = &mut self.peers[status.peer];
         if peer.inflow.is_some() {
-            return Err(Violation("it began a message in the middle of another"));
+            return Err(Violation("it sent the frames of a message out of order"));
         }
         if !peer.account.charge(credit::cost(status.len)) {
             return Err(Violation("it sent more than it had credit for"));

@@ -92,6 +92,21 @@ fn a_flood_fills_the_budget_and_no_more() {
     }
 }
 
+#[test]
+fn silent_peers_leave_a_quarter_of_the_budget_to_others() {
+    const BUDGET: usize = 1 << 20;
+    let wiring = Wiring { eager_limit: ZEROS.len(), fragment_len: ZEROS.len(), ..Wiring::PLAIN };
+    let (network, mut endpoints) = Network::job(wiring, 32, BUDGET);
+    for talker in 2..32 {
+        (0..20).for_each(|_| {
+            _ = start_send(&mut endpoints[talker], 1, ZEROS.len(), SendMode::Standard)
+        });
+        network.settle(&mut endpoints);
+        drain(&network, &mut endpoints, 1, 20);
+    }
+    send_blocking(&network, &mut endpoints[..2], &[1024; BUDGET / 4 / (1024 + 256)]);
+}
+
 /// Ranks 0 and 1 send each other these lengths, each send only after the last has completed.
 fn send_blocking(network: &Network, endpoints: &mut [Endpoint], lens: &[usize]) {
     let mut unsent = [lens.iter(), lens.iter()];

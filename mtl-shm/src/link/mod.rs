@@ -101,8 +101,8 @@ impl ShmLink {
     fn look_around(&mut self) -> Option<(usize, Arrival)> {
         let polls = TURN - std::mem::replace(&mut self.turn_left, TURN);
         let found = self.lanes.next_in_turn();
-        if found.is_none() && self.sent_last {
-            self.lanes.expect_reply();
+        if found.is_none() {
+            self.lanes.prefetch(self.sent_last);
         }
         if !self.upkeep.is_due(polls, found.is_none()) {
             return found;

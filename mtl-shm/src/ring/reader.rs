@@ -59,9 +59,13 @@ impl<M: Memory> Reader<M> {
         (Control::unpack(word).lap == M::lap(self.read)).then_some(Arrival(word))
     }
 
-    /// Polls the lines of a payload along with its cell, so that they cross together.
+    /// Polls the lines of a payload along with its cell, so that they cross together. That would
+    /// slow a stream of short messages, so for those it is done only while a reply is awaited.
     #[inline]
-    pub fn prefetch_likely_payload(&self) {
+    pub fn prefetch_likely_payload(&self, awaits_reply: bool) {
+        if !awaits_reply && self.likely_payload.len() < M::NARROW.longest_payload() {
+            return;
+        }
         for line in self.likely_payload.clone().step_by(LINE) {
             cpu::prefetch_to_read(self.memory.address(line));
         }

@@ -14,6 +14,7 @@ pub const CASES: &[Case] = &[
     case!("membership", finalize_after_last_send, promise::LAST_SEND).needing_two_ranks(),
     case!("membership", finalize_after_last_receive, promise::SYNCHRONOUS).needing_two_ranks(),
     case!("membership", finalize_with_leftovers, promise::LEFTOVERS),
+    case!("membership", finalized_but_kept, promise::SEEN_AS_DEAD).needing_two_ranks(),
 ];
 
 /// The last rank sends to the others before they have added it, and while they are at work.
@@ -145,4 +146,20 @@ fn finalize_with_leftovers(ep: &mut Endpoint<'_>) {
             Err(error) => panic!("a send that was not received ended with: {error}"),
         }
     }
+}
+
+/// The last rank finalizes, and then waits elsewhere without dropping its endpoint.
+fn finalized_but_kept(ep: &mut Endpoint<'_>) {
+    let leaver = ep.last();
+    if ep.me == leaver {
+        ep.retry("finalize", |ep| ep.mtl().finalize().is_ready().then_some(()));
+        ep.meet();
+        ep.meet();
+    } else {
+        ep.meet();
+        let send = ep.send_to(leaver, Letter::new(1, 8).in_mode(SendMode::Synchronous));
+        ep.expect_lost(send, leaver);
+        ep.meet();
+    }
+    ep.finalize();
 }

@@ -53,6 +53,7 @@ pub const LAST_SEND: &str = "`finalize` is ready once every send has ended; a me
     has completed still arrives after the endpoint is dropped.";
 pub const LEFTOVERS: &str = "Posted receives are cancelled and unreceived messages dropped. \
     `finalize` does not wait for a peer that is dead or is finalizing too.";
+pub const SEEN_AS_DEAD: &str = "Once `finalize` is ready, peers see the endpoint as dead.";
 pub const FAILURE: &str =
     "A dead peer fails the requests that name it with `Error::PeerLost`, and the rest go on.";
 pub const ARRIVED_WHOLE: &str =
