@@ -120,6 +120,7 @@ impl ShmLink {
         let may_widen = self.wide_rings < MOST_WIDE_RINGS;
         let Some(writer) = &mut self.neighbour(to).writer else { return false };
         let sent = writer.push(header, payload);
+        writer.prefetch_ahead();
         let is_cramped = payload.len() >= NARROW_PAYLOAD || (!sent && !writer.lacks_cells());
         if is_cramped && may_widen && writer.area() == Segment::NARROW {
             writer.widen();
@@ -187,11 +188,15 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
-        self.sent_last = true;
+        // Between the turns of a ping-pong, claiming lines early only delays the frame.
+        let streams = std::mem::replace(&mut self.sent_last, true);
         if payload.len() < NARROW_PAYLOAD
             && let Some(writer) = &mut self.neighbour(to).writer
             && writer.push(header, payload)
         {
+            if streams {
+                writer.prefetch_ahead();
+            }
             return true;
         }
         self.send_slowly(to, header, payload)

@@ -86,8 +86,14 @@ impl<M: Memory> Writer<M> {
         self.memory.store(cell, control.pack(), Ordering::Release);
         self.taken_after[cell / LINE] = self.taken;
         self.written += 1;
-        cpu::prefetch_to_write(self.memory.address(M::cell(self.written + CELLS_AHEAD)));
+
         true
+    }
+
+    /// Claims a cell that a stream of frames will soon need.
+    #[inline(always)]
+    pub fn prefetch_ahead(&self) {
+        cpu::prefetch_to_write(self.memory.address(M::cell(self.written + CELLS_AHEAD)));
     }
 
     /// Copies a payload into the data area, and returns where.
