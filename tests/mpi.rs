@@ -20,6 +20,11 @@ fn send_modes_probes_cancels_and_persistent_requests() {
 }
 
 #[test]
+fn nothing_is_left_over_and_nothing_stalls() {
+    passes("leftovers", 2);
+}
+
+#[test]
 fn derived_datatypes_move_what_mpi_pack_does() {
     passes("datatypes", 2);
 }
@@ -61,6 +66,7 @@ fn the_users_own_mca_settings_win() {
     for (options, pml) in [
         (&[][..], "matchwire"),
         (&["--mca", "mtl", "matchwire"], "cm"),
+        (&["--mca", "pml", "^ucx"], "matchwire"),
         (&["--mca", "pml", "matchwire,cm"], "matchwire"),
     ] {
         let ran =

@@ -20,6 +20,7 @@ fn main() {
         .current_dir(&workspace)
         .args(["build", "--locked", "--package", "matchwire-openmpi", "--target", &target])
         .args((profile == "release").then_some("--release"))
+        .args(["--features", &variable("CARGO_CFG_FEATURE")])
         .env("CARGO_TARGET_DIR", &build_folder)
         // Sharing the outer build's folder would wait for ever on its lock.
         .env("CARGO_BUILD_BUILD_DIR", &build_folder)

@@ -11,20 +11,25 @@ use datatype::Plan;
 
 /// Where the bytes of a message lie.
 #[derive(Debug)]
-struct Region {
+struct Span {
     base: *mut u8,
     len: usize,
     plan: Option<Arc<Plan>>,
 }
 
-// SAFETY: a region stands for a borrow of plain bytes, which any thread may hold.
-unsafe impl Send for Region {}
+// SAFETY: a span stands for a borrow of plain bytes, which any thread may hold.
+unsafe impl Send for Span {}
 
-impl Region {
+impl Span {
     #[inline]
     fn contiguous(base: *mut u8, len: usize) -> Self {
         // Slices may not be null, even when they are empty.
         Self { base: if len == 0 { ptr::dangling_mut() } else { base }, len, plan: None }
+    }
+
+    fn prefix(&self, len: usize) -> Option<*mut [u8]> {
+        (self.plan.is_none() && len <= self.len)
+            .then(|| ptr::slice_from_raw_parts_mut(self.base, len))
     }
 
     #[inline(always)]
@@ -40,8 +45,8 @@ impl Region {
 /// The data of a send.
 #[derive(Debug)]
 pub struct SendBuf {
-    region: Region,
-    /// Keeps alive the memory that `region` points to, when that is not the caller's.
+    span: Span,
+    /// Keeps alive the memory that `span` points to, when that is not the caller's.
     _owner: Option<Arc<Vec<u8>>>,
 }
 
@@ -55,7 +60,7 @@ impl SendBuf {
     /// endpoint is dropped.
     #[inline]
     pub unsafe fn from_raw(base: *const u8, len: usize) -> Self {
-        Self { region: Region::contiguous(base.cast_mut(), len), _owner: None }
+        Self { span: Span::contiguous(base.cast_mut(), len), _owner: None }
     }
 
     /// `count` elements laid out by `plan` from `base`.
@@ -69,13 +74,13 @@ impl SendBuf {
     /// If the packed length overflows `usize`.
     #[inline(always)]
     pub unsafe fn from_plan(base: *const u8, plan: Arc<Plan>, count: usize) -> Self {
-        Self { region: Region::planned(base.cast_mut(), plan, count), _owner: None }
+        Self { span: Span::planned(base.cast_mut(), plan, count), _owner: None }
     }
 
     /// The message's length in bytes.
     #[inline]
     pub fn len(&self) -> usize {
-        self.region.len
+        self.span.len
     }
 
     /// Whether the message has no bytes.
@@ -92,8 +97,13 @@ impl SendBuf {
     #[inline]
     pub fn piece(&self, range: Range<usize>) -> Piece<'_> {
         assert!(range.start <= range.end && range.end <= self.len());
-        let Region { base, plan, .. } = &self.region;
+        let Span { base, plan, .. } = &self.span;
         Piece { base: *base, plan: plan.as_deref(), offset: range.start, len: range.len() }
+    }
+
+    /// The first `len` bytes, if there are so many and they are contiguous.
+    pub(crate) fn contiguous(&self, len: usize) -> Option<*mut [u8]> {
+        self.span.prefix(len)
     }
 
     /// A buffer that owns a packed copy of this one, or `None` if memory for it is refused.
@@ -109,8 +119,8 @@ impl SendBuf {
 impl From<Vec<u8>> for SendBuf {
     fn from(bytes: Vec<u8>) -> Self {
         let owner = Arc::new(bytes);
-        let region = Region::contiguous(owner.as_ptr().cast_mut(), owner.len());
-        Self { region, _owner: Some(owner) }
+        let span = Span::contiguous(owner.as_ptr().cast_mut(), owner.len());
+        Self { span, _owner: Some(owner) }
     }
 }
 
@@ -166,7 +176,7 @@ impl<'a> Piece<'a> {
 
 /// The memory that a receive fills.
 #[derive(Debug)]
-pub struct RecvBuf(Region);
+pub struct RecvBuf(Span);
 
 impl RecvBuf {
     /// Room for `len` bytes at `base`, which may be null if `len` is zero.
@@ -178,7 +188,7 @@ impl RecvBuf {
     /// endpoint is dropped.
     #[inline]
     pub unsafe fn from_raw(base: *mut u8, len: usize) -> Self {
-        Self(Region::contiguous(base, len))
+        Self(Span::contiguous(base, len))
     }
 
     /// Room for `count` elements laid out by `plan` from `base`.
@@ -192,13 +202,18 @@ impl RecvBuf {
     /// If the packed length overflows `usize`.
     #[inline(always)]
     pub unsafe fn from_plan(base: *mut u8, plan: Arc<Plan>, count: usize) -> Self {
-        Self(Region::planned(base, plan, count))
+        Self(Span::planned(base, plan, count))
     }
 
     /// The longest message that fits.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.0.len
+    }
+
+    /// The first `len` bytes, if they fit and are contiguous.
+    pub(crate) fn contiguous(&self, len: usize) -> Option<*mut [u8]> {
+        self.0.prefix(len)
     }
 
     /// Unpacks `bytes` as the message's bytes from `offset` on, and drops those that do not fit.

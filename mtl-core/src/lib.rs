@@ -23,7 +23,7 @@ pub use buffer::{Piece, RecvBuf, SendBuf};
 pub use engine::{Engine, EngineConfig};
 pub use error::{Error, Result};
 pub use fields::{BitLayout, Context, Rank, Tag};
-pub use link::{Event, Link, MAX_HEADER_WORDS};
+pub use link::{Event, Link, MAX_HEADER_WORDS, Region, Remote};
 pub use mtl::{
     Cancel, Completion, Message, Mtl, Progress, RequestId, SendMode, Started, Status, Token,
     Traffic,

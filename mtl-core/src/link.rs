@@ -1,5 +1,6 @@
 //! The contract of a back end that only moves bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -7,6 +8,24 @@ use crate::{Peer, Piece, Result};
 
 /// The most words that a frame's header has.
 pub const MAX_HEADER_WORDS: usize = 6;
+
+/// What a peer needs to reach registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// Where the memory starts.
+    pub address: u64,
+    /// What grants the access.
+    pub key: u64,
+}
+
+/// Memory that [`Link::register`] has registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// The link's own name for it.
+    pub id: usize,
+    /// The peer's name for it.
+    pub remote: Remote,
+}
 
 /// What a [`Link`] has to report.
 #[derive(Debug)]
@@ -19,6 +38,11 @@ pub enum Event<'a> {
         header: &'a [u64],
         /// The payload, as sent.
         payload: &'a [u8],
+    },
+    /// The last [`Link::put`] of a transfer has finished with its source.
+    Put {
+        /// The source.
+        region: usize,
     },
     /// A peer cannot be reached any more. This follows the last frame from it, and comes once.
     Lost {
@@ -57,9 +81,44 @@ pub trait Link {
     /// The longest payload to put in one frame of a message of `message_len` bytes; at least 1.
     fn fragment_len(&self, peer: Peer, message_len: usize) -> usize;
 
-    /// Takes a frame, or returns `false` if there is no room for it now. A frame that was taken
-    /// arrives, given only that this side goes on polling or has been closed.
+    /// Takes a frame, or returns `false` if there is no room for it now.
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool;
+
+    /// Sets all that has been taken on its way. The engine calls it after each run of frames,
+    /// before it reports any of them as sent, so a link can make one doorbell of a run.
+    #[inline]
+    fn flush(&mut self) {}
+
+    /// Whether a message of this length had better wait for the next poll, to share a doorbell
+    /// with others. It must be `false` for the first to a peer after each poll.
+    #[inline]
+    fn prefers_to_batch(&self, _to: Peer, _message_len: usize) -> bool {
+        false
+    }
+
+    /// Readies memory for puts between this process and `peer`, in either direction. With `None`,
+    /// which suits a link that has no remote access, the payload travels in frames.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay, and be left to the puts, until it is deregistered, the peer is
+    /// removed or lost, or the link is dropped. Each of those ends the registration.
+    #[inline]
+    unsafe fn register(&mut self, _peer: Peer, _memory: *mut [u8]) -> Option<Region> {
+        None
+    }
+
+    /// Ends a registration.
+    #[inline]
+    fn deregister(&mut self, _region: usize) {}
+
+    /// Starts to copy a range of `region` to the same range of the peer's memory, and returns how
+    /// much of it there was room for now. Frames that are sent later arrive after the bytes. Once
+    /// a whole range has been taken, an [`Event::Put`] follows unless the peer is lost.
+    #[inline]
+    fn put(&mut self, _region: usize, _target: Remote, _range: Range<usize>) -> usize {
+        unreachable!("this link registers nothing")
+    }
 
     /// The next event, if there is one. No peer's frames may starve another's.
     fn poll(&mut self) -> Option<Event<'_>>;

@@ -5,7 +5,7 @@
 
 use bitflags::bitflags;
 
-use crate::{Link, MatchBits, Peer, Piece};
+use crate::{Link, MatchBits, Peer, Piece, Remote};
 
 /// Endpoints of different versions refuse each other's addresses.
 pub(crate) const VERSION: u16 = 1;
@@ -26,6 +26,7 @@ const DECLINED: u64 = 4;
 const STARVED: u64 = 5;
 const CREDIT: u64 = 6;
 const RELIEF: u64 = 7;
+const WRITTEN: u64 = 8;
 
 /// Stands where a handle would, in an eager message that wants no answer.
 const NO_ANSWER: u64 = u64::MAX;
@@ -39,10 +40,12 @@ pub(crate) enum Header {
     More,
     /// The envelope of a message whose payload stays with the sender.
     Announce { bits: MatchBits, len: usize, send: u64 },
-    /// A receive has taken the message, and wants this much of the payload.
-    Matched { send: u64, receive: u64, wanted: usize },
+    /// A receive has taken the message, and wants this much of the payload, which may be put at `target`.
+    Matched { send: u64, receive: u64, wanted: usize, target: Option<Remote> },
     /// The next part of the payload that `Matched` asked for.
     Data { receive: u64 },
+    /// All that `Matched` asked for has been put at its target.
+    Written { receive: u64 },
     /// The receiver is finalizing, and will never take the message.
     Declined { send: u64 },
     /// The sender needs this much credit for its next message.
@@ -69,7 +72,17 @@ impl Header {
             Self::Announce { bits, len, send } => {
                 ([Protocol::LONG.bits() | bits.get(), len as u64, send, 0], 3)
             }
-            Self::Matched { send, receive, wanted } => ([MATCHED, send, receive, wanted as u64], 4),
+            Self::Matched { send, receive, wanted, target: Some(Remote { address, key }) } => {
+                return link.send(
+                    to,
+                    &[MATCHED, send, receive, wanted as u64, address, key],
+                    payload,
+                );
+            }
+            Self::Matched { send, receive, wanted, .. } => {
+                ([MATCHED, send, receive, wanted as u64], 4)
+            }
+            Self::Written { receive } => ([WRITTEN, receive, 0, 0], 2),
             Self::Data { receive } => ([DATA, receive, 0, 0], 2),
             Self::Declined { send } => ([DECLINED, send, 0, 0], 2),
             Self::Starved { need } => ([STARVED, need as u64, 0, 0], 2),
@@ -104,8 +117,15 @@ impl Header {
             _ => match *words {
                 [MORE] => Self::More,
                 [MATCHED, send, receive, wanted] => {
-                    Self::Matched { send, receive, wanted: size(wanted)? }
+                    Self::Matched { send, receive, wanted: size(wanted)?, target: None }
                 }
+                [MATCHED, send, receive, wanted, address, key] => Self::Matched {
+                    send,
+                    receive,
+                    wanted: size(wanted)?,
+                    target: Some(Remote { address, key }),
+                },
+                [WRITTEN, receive] => Self::Written { receive },
                 [DATA, receive] => Self::Data { receive },
                 [DECLINED, send] => Self::Declined { send },
                 [STARVED, need] => Self::Starved { need: size(need)? },

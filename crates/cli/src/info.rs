@@ -4,8 +4,8 @@ use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use matchwire::Settings;
-use matchwire::settings::{self, Backend, SettingsError};
+use matchwire::settings::{self, SettingsError};
+use matchwire::{Backend, Settings};
 
 use crate::{mpirun, plugin};
 
@@ -14,10 +14,11 @@ pub fn print(settings: Result<Settings, SettingsError>) -> anyhow::Result<ExitCo
     let out = &mut io::stdout().lock();
     writeln!(out, "matchwire {}\n\nBack ends", env!("CARGO_PKG_VERSION"))?;
     for &backend in Backend::ALL {
-        let mut forced = settings.as_ref().cloned().unwrap_or_default();
-        forced.backend = Some(backend);
-        match matchwire::open_endpoint(&forced, 1) {
-            Ok(_) => writeln!(out, "  {}: available", backend.name())?,
+        match backend.describe(&settings.as_ref().cloned().unwrap_or_default()) {
+            Ok(lines) => {
+                writeln!(out, "  {}: available", backend.name())?;
+                lines.iter().try_for_each(|line| writeln!(out, "      {line}"))?;
+            }
             Err(reason) => writeln!(out, "  {}: passed over: {reason}", backend.name())?,
         }
     }

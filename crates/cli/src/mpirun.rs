@@ -62,10 +62,16 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     // Only `cm` uses an MTL, so naming one asks for it.
     let mtl = value_of(&arguments, "mtl").map(|at| arguments[at].clone()).or_else(|| users("mtl"));
     let names_mtl = mtl.is_some_and(|list| !list.as_encoded_bytes().starts_with(b"^"));
+    let (pml, mtl) = (if names_mtl { "cm" } else { "matchwire" }, "matchwire");
+    for (name, ours) in [("pml", pml), ("mtl", mtl)] {
+        if let Some(at) = value_of(&arguments, name) {
+            arguments[at] = choice(Some(arguments[at].clone()), ours);
+        }
+    }
     let settings = [
         (SEARCH_PATH, ours_then(&users(SEARCH_PATH).unwrap_or(USUAL_FOLDERS.into()))),
-        ("pml", choice(users("pml"), if names_mtl { "cm" } else { "matchwire" })),
-        ("mtl", choice(users("mtl"), "matchwire")),
+        ("pml", choice(users("pml"), pml)),
+        ("mtl", choice(users("mtl"), mtl)),
     ];
     let variables = settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value));
     Err(Command::new("mpirun").args(arguments).envs(variables).exec()).context("cannot run mpirun")

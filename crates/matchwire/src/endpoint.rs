@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use matchwire_launch::Bootstrap;
 use mtl_core::{Engine, EngineConfig, Mtl, Peer, Rank, Traffic};
-use mtl_shm::ShmLink;
+
 use tracing_subscriber::prelude::*;
 
-use crate::{Error, Result, Settings};
+use crate::{AnyLink, Backend, Result, Settings};
 
 /// An [`Mtl`] over the back ends of this build.
-pub type Endpoint = Engine<ShmLink>;
+pub type Endpoint = Engine<AnyLink>;
 
 /// An endpoint for a job of `size` ranks, with no peers yet.
 pub fn open_endpoint(settings: &Settings, size: u32) -> Result<Endpoint> {
@@ -19,8 +19,7 @@ pub fn open_endpoint(settings: &Settings, size: u32) -> Result<Endpoint> {
         // A program that has a subscriber of its own keeps it.
         tracing_subscriber::registry().with(to_stderr).with(filter).try_init().ok();
     }
-    let link = ShmLink::open(settings.shm)
-        .map_err(|cause| Error::Open { backend: ShmLink::NAME, cause })?;
+    let link = AnyLink::open(settings.backend.unwrap_or(Backend::Shm), settings, size)?;
     Ok(Engine::new(
         link,
         EngineConfig { unexpected_budget: settings.unexpected_budget, expected_peers: size },

@@ -10,6 +10,7 @@
 //! A runtime that has its own loop takes an [`Endpoint`] instead, and drives it through
 //! [`Mtl`](mtl_core::Mtl).
 
+mod backend;
 mod backoff;
 mod buffer;
 mod channel;
@@ -21,6 +22,7 @@ mod scope;
 pub mod settings;
 mod sharing;
 
+pub use backend::{AnyLink, Backend};
 pub use backoff::Backoff;
 pub use buffer::{Incoming, LaidOut, Outgoing};
 pub use channel::{ANY_SOURCE, ANY_TAG, Channel, Envelope};

@@ -5,8 +5,12 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use mtl_shm::{ShmConfig, ShmLink};
+use mtl_shm::ShmConfig;
+#[cfg(feature = "verbs")]
+use mtl_verbs::{Connect, VerbsConfig};
 use tracing_subscriber::filter::Targets;
+
+use crate::Backend;
 
 const PREFIX: &str = "MATCHWIRE_";
 
@@ -21,13 +25,28 @@ pub struct Setting {
     apply: fn(&mut Settings, &str) -> Result<(), String>,
 }
 
+#[cfg(feature = "verbs")]
+macro_rules! verbs_setting {
+    ($field:ident, $parse:expr) => {
+        |settings, text| $parse(text).map(|value| settings.verbs.$field = value)
+    };
+}
+
+/// One environment serves builds with and without the feature.
+#[cfg(not(feature = "verbs"))]
+macro_rules! verbs_setting {
+    ($($unused:tt)*) => {
+        |_, _| Ok(())
+    };
+}
+
 /// Every setting.
 pub const TABLE: &[Setting] = &[
     Setting {
         name: "MATCHWIRE_BACKEND",
         default: "auto",
-        help: "The back end that carries all traffic, or `auto` for the best one to each peer.",
-        apply: |settings, text| backend(text).map(|backend| settings.backend = backend),
+        help: "The back end that carries all traffic: `shm` or `verbs`. With `auto` it is `shm`.",
+        apply: |settings, text| auto_or(text, backend).map(|backend| settings.backend = backend),
     },
     Setting {
         name: "MATCHWIRE_UNEXPECTED_BUDGET",
@@ -40,6 +59,42 @@ pub const TABLE: &[Setting] = &[
         default: "128 KiB",
         help: "The longest message that shared memory sends without waiting for its receive. Past 2 MiB it has no more effect.",
         apply: |settings, text| size(text).map(|size| settings.shm.eager_limit = size),
+    },
+    Setting {
+        name: "MATCHWIRE_VERBS_DEVICE",
+        default: "auto",
+        help: "The RDMA device, such as `mlx5_0`.",
+        apply: verbs_setting!(device, |text| auto_or(text, |name| Ok(name.to_owned()))),
+    },
+    Setting {
+        name: "MATCHWIRE_VERBS_PORT",
+        default: "auto",
+        help: "The port of the device, from 1.",
+        apply: verbs_setting!(port, |text| auto_or(text, small_number)),
+    },
+    Setting {
+        name: "MATCHWIRE_VERBS_GID_INDEX",
+        default: "auto",
+        help: "The entry of the port's GID table.",
+        apply: verbs_setting!(gid_index, |text| auto_or(text, small_number)),
+    },
+    Setting {
+        name: "MATCHWIRE_VERBS_CONNECT",
+        default: "auto",
+        help: "How connections are made: `cm` (rdma_cm) or `gid`. With `auto` it is `cm` where the GID is an IP address, and on iWARP.",
+        apply: verbs_setting!(connect, |text| auto_or(text, connect)),
+    },
+    Setting {
+        name: "MATCHWIRE_VERBS_CONNECT_TIMEOUT",
+        default: "30 s",
+        help: "When connecting by GID, how long a peer may give no sign of life.",
+        apply: verbs_setting!(connect_timeout, duration),
+    },
+    Setting {
+        name: "MATCHWIRE_VERBS_EAGER_LIMIT",
+        default: "16 KiB",
+        help: "The longest message that verbs sends without waiting for its receive.",
+        apply: verbs_setting!(eager_limit, size),
     },
     Setting {
         name: "MATCHWIRE_JOIN_TIMEOUT",
@@ -61,26 +116,6 @@ pub const TABLE: &[Setting] = &[
     },
 ];
 
-/// A way of moving messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Backend {
-    /// Shared memory, within one host.
-    Shm,
-}
-
-impl Backend {
-    /// The back ends of this build.
-    pub const ALL: &[Self] = &[Self::Shm];
-
-    /// The name that `MATCHWIRE_BACKEND` takes.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Shm => ShmLink::NAME,
-        }
-    }
-}
-
 /// The values of the settings in [`TABLE`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -91,6 +126,9 @@ pub struct Settings {
     pub unexpected_budget: usize,
     /// The settings of the shared-memory back end.
     pub shm: ShmConfig,
+    /// The settings of the verbs back end.
+    #[cfg(feature = "verbs")]
+    pub verbs: VerbsConfig,
     /// How long to wait for the other ranks.
     pub join_timeout: Duration,
     /// Whether to print traffic on leaving.
@@ -130,6 +168,8 @@ impl Default for Settings {
             backend: None,
             unexpected_budget: 0,
             shm: ShmConfig::default(),
+            #[cfg(feature = "verbs")]
+            verbs: VerbsConfig::default(),
             join_timeout: Duration::ZERO,
             stats: false,
             log: None,
@@ -179,15 +219,36 @@ impl Settings {
     }
 }
 
-fn backend(text: &str) -> Result<Option<Backend>, String> {
+fn auto_or<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
     if text.eq_ignore_ascii_case("auto") {
         return Ok(None);
     }
-    let found = Backend::ALL.iter().find(|backend| backend.name().eq_ignore_ascii_case(text));
-    found.copied().map(Some).ok_or_else(|| {
-        let names: Vec<_> = Backend::ALL.iter().map(|backend| backend.name()).collect();
-        format!("auto or a back end of this build: {}", names.join(", "))
-    })
+    parse(text).map(Some).map_err(|expected| format!("auto or {expected}"))
+}
+
+fn backend(text: &str) -> Result<Backend, String> {
+    Backend::ALL
+        .iter()
+        .copied()
+        .find(|backend| backend.name().eq_ignore_ascii_case(text))
+        .ok_or_else(|| {
+            let names: Vec<_> = Backend::ALL.iter().map(|backend| backend.name()).collect();
+            format!("a back end: {}", names.join(", "))
+        })
+}
+
+#[cfg(feature = "verbs")]
+fn small_number(text: &str) -> Result<u8, String> {
+    text.parse().map_err(|_| "a number up to 255".into())
+}
+
+#[cfg(feature = "verbs")]
+fn connect(text: &str) -> Result<Connect, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "cm" | "rdma_cm" | "rdmacm" => Ok(Connect::Cm),
+        "gid" => Ok(Connect::Gid),
+        _ => Err("cm or gid".into()),
+    }
 }
 
 fn size(text: &str) -> Result<usize, String> {

@@ -100,8 +100,8 @@ extern "C" fn add_comm(_: Module, comm: &Communicator) -> c_int {
     running::add_comm(comm)
 }
 
-extern "C" fn del_comm(_: Module, _: &Communicator) -> c_int {
-    SUCCESS
+extern "C" fn del_comm(_: Module, comm: &Communicator) -> c_int {
+    running::del_comm(comm)
 }
 
 extern "C" fn iprobe(
@@ -214,6 +214,8 @@ unsafe extern "C" fn isend(
     if pending == Ok(false) {
         // SAFETY: the request was begun, and is completed once.
         unsafe { cm::complete_send(request, SUCCESS) };
+    } else {
+        running::reap::<Ended>();
     }
     pending.err().unwrap_or(SUCCESS)
 }
@@ -245,6 +247,7 @@ unsafe fn send_buffered(
             cm::complete_send(request, SUCCESS);
         }
     }
+    running::reap::<Ended>();
     sent.err().unwrap_or(SUCCESS)
 }
 

@@ -107,7 +107,11 @@ pub extern "C" fn add_comm(comm: &Communicator) -> c_int {
     )
 }
 
-/// Runs a probe that gives a status and something more. When it finds nothing, other requests
+pub extern "C" fn del_comm(comm: &Communicator) -> c_int {
+    with(|transport| transport.discard(comm)).map_or_else(code, |()| SUCCESS)
+}
+
+/// Runs a probe that gives a status and something more. Other requests then
 /// get their turn, since a program may wait for them by probing alone.
 fn probe<T>(
     found: &mut c_int,
@@ -122,7 +126,7 @@ fn probe<T>(
         Ok(Some(value))
     });
     *found = matches!(value, Ok(Some(_))).into();
-    if *found == 0 {
+    if *found == 0 || with(|transport| transport.has_pending()) {
         ompi::progress();
     }
     value
@@ -162,6 +166,14 @@ pub extern "C" fn improbe(
     let taken = probe(found, out, search);
     *message = taken.ok().flatten().unwrap_or_else(MpiMessage::null);
     taken.err().unwrap_or(SUCCESS)
+}
+
+/// Follows a send that is pending. A program that frees such requests may never wait for any.
+#[cold]
+pub fn reap<A: Adapter>() {
+    if with(|transport| transport.has_piled_up()) {
+        progress::<A>();
+    }
 }
 
 /// Cancels what `pending` gives, which runs with the transport held.

@@ -16,6 +16,10 @@ use crate::plans::Plans;
 use crate::pml::Pool;
 use crate::procs::Procs;
 
+const PILE: usize = 128;
+/// The token of a receive that only gets rid of a message.
+const DISCARDING: Token = Token(u64::MAX);
+
 /// An MPI error class.
 pub type Code = c_int;
 
@@ -180,6 +184,18 @@ impl Transport {
         Ok(source.map_or(pattern, |_| pattern.sent_by(self.procs.peer(comm.remote(from)))))
     }
 
+    /// Drops the messages left on a communicator, whose context the next one may get.
+    pub fn discard(&mut self, comm: &Communicator) -> mtl_core::Result<()> {
+        let any = self.procs.layout.pattern(Context(comm.context), None, None)?;
+        let negative_too = Pattern::new(any.bits(), any.ignore() | u64::from(u32::MAX));
+        while let Some((message, _)) = self.endpoint.improbe(negative_too)? {
+            // SAFETY: there are no bytes.
+            let nowhere = unsafe { RecvBuf::from_raw(std::ptr::null_mut(), 0) };
+            self.endpoint.imrecv(message, nowhere, DISCARDING).ok();
+        }
+        Ok(())
+    }
+
     /// Fills in a received or probed message's source, tag and length.
     #[inline(always)]
     pub fn describe(&self, status: Status, out: &mut ompi::Status) {
@@ -228,9 +244,15 @@ impl Transport {
 
     #[inline(always)]
     pub fn progress(&mut self) -> Progress {
-        let progress = self.endpoint.progress();
-        self.pending -= usize::from(matches!(progress, Progress::Completed(Completion { .. })));
-        progress
+        match self.endpoint.progress() {
+            Progress::Completed(Completion { token: DISCARDING, .. }) => Progress::Moved,
+            Progress::Completed(completion) => {
+                self.pending -= 1;
+                Progress::Completed(completion)
+            }
+            Progress::Moved => Progress::Moved,
+            Progress::Idle => Progress::Idle,
+        }
     }
 
     /// Returns whether the caller has been idle for long enough to give up the core.
@@ -240,6 +262,11 @@ impl Transport {
             self.backoff = Backoff::new();
         }
         idle && self.backoff.spin()
+    }
+
+    /// True once for every so many requests that are left pending.
+    pub fn has_piled_up(&self) -> bool {
+        self.pending.is_multiple_of(PILE)
     }
 
     #[inline]

@@ -46,7 +46,7 @@ impl Credit {
     }
 }
 
-/// The receiver's side. `allowance + held <= reserved` at all times.
+/// The receiver's side. `allowance + held <= reserved`, once a latecomer has been settled with.
 pub(super) struct Account {
     /// The credit given and not yet seen spent.
     allowance: usize,
@@ -59,8 +59,8 @@ pub(super) struct Account {
 }
 
 impl Account {
-    pub fn new(floor: usize) -> Self {
-        Self { allowance: floor, target: floor, held: 0, reserved: floor }
+    pub fn new(floor: usize, reserved: usize) -> Self {
+        Self { allowance: floor, target: floor, held: 0, reserved }
     }
 
     /// Takes the cost of an arriving message. Returns `false` if the sender had no credit for it.
@@ -84,6 +84,8 @@ pub(super) struct Budget {
     floor: usize,
     /// What no peer has reserved. Floors are owed even when it is spent, so it can be negative.
     pool: isize,
+    /// How many more peers have their floors set aside as they are added.
+    expected: usize,
     /// By how much the targets may still grow, all together.
     growth: usize,
 }
@@ -95,6 +97,7 @@ impl Budget {
         Self {
             floor,
             pool: config.unexpected_budget.try_into().unwrap_or(isize::MAX),
+            expected: peers,
             growth: config.unexpected_budget / 4,
         }
     }
@@ -103,8 +106,11 @@ impl Budget {
         self.floor as u32
     }
 
-    /// Sets a new peer's floor aside, and returns it.
+    /// Sets a new peer's floor aside, and returns how much that was. For one beyond the expected
+    /// it is nothing yet: any number may be added, and never heard from or seen to go.
     pub fn reserve_floor(&mut self) -> u32 {
+        let Some(expected) = self.expected.checked_sub(1) else { return 0 };
+        self.expected = expected;
         self.pool -= self.floor.cast_signed();
         self.floor()
     }
@@ -138,6 +144,7 @@ impl Budget {
 
     /// Raises the allowance towards its target or `need`, if by `least` or more. Returns by how much.
     fn refill(&mut self, account: &mut Account, need: usize, least: usize) -> usize {
+        self.reserve(account, account.reserved.max(account.held + account.allowance));
         let available = account.reserved + self.pool.max(0).cast_unsigned();
         let reserved =
             available.min(account.held + account.target.max(need).max(account.allowance));

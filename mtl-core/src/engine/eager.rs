@@ -53,7 +53,7 @@ pub(super) fn open(
     }
     credit.bytes -= credit::cost(len);
     send.stage = Stage::Continuing;
-    if answer.is_some() { Step::Unmatched } else { step }
+    if answer.is_some() { Step::Waiting(Stage::Unmatched) } else { step }
 }
 
 impl<L: Link> Engine<L> {
@@ -71,8 +71,10 @@ impl<L: Link> Engine<L> {
             && peer.outbox.ordered.is_empty()
             && !self.state.finalizing
             && fits_one_frame(&self.link, status)
+            && !self.link.prefers_to_batch(to, len)
             && header.send(&mut self.link, to, data.piece(0..len));
         if sent {
+            self.link.flush();
             peer.credit.bytes = credit_left;
             peer.count_sent(len);
         }
@@ -123,6 +125,7 @@ impl State {
             arrived: 0,
             expected: status.len,
             pulled: false,
+            region: None,
         });
         if !self.continue_transfer(slot, payload)? {
             self.peers[status.peer].inflow = Some(Inflow::Transfer(slot));

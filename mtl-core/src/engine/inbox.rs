@@ -3,7 +3,9 @@
 use super::eager::Inflow;
 use super::stash::Stash;
 use super::{Handled, State, Violation, credit};
-use crate::{Completion, Error, Pattern, RecvBuf, RequestId, Result, Started, Status, Token};
+use crate::{
+    Completion, Error, Pattern, RecvBuf, Region, RequestId, Result, Started, Status, Token,
+};
 
 pub(super) struct Receive {
     pub buffer: RecvBuf,
@@ -18,6 +20,8 @@ pub(super) struct Transfer {
     pub expected: usize,
     /// Whether it arrives as `Data` frames, not as `More`.
     pub pulled: bool,
+    /// The buffer, if it is registered for the sender to put the payload in.
+    pub region: Option<Region>,
 }
 
 /// A message that arrived before its receive.
@@ -95,6 +99,7 @@ impl State {
                     arrived: payload.bytes().len(),
                     expected: status.len,
                     pulled: false,
+                    region: None,
                 }
             }
             None => Transfer::pull(receive, status),
@@ -138,10 +143,15 @@ impl State {
         transfer.arrived += payload.len();
         let finished = transfer.arrived == transfer.expected;
         if finished {
-            let Transfer { receive, status, .. } = self.transfers.remove(slot);
-            self.completions.push(receive.end(status));
+            self.finish_transfer(slot);
         }
         Ok(finished)
+    }
+
+    pub(super) fn finish_transfer(&mut self, slot: usize) {
+        let Transfer { receive, status, region, .. } = self.transfers.remove(slot);
+        self.spent_region = region.map(|region| region.id);
+        self.completions.push(receive.end(status));
     }
 
     #[cold]

@@ -16,11 +16,14 @@ mod table;
 
 use std::task::Poll;
 
+use hashbrown::HashMap;
+
 use self::completions::Completions;
 use self::credit::Budget;
 use self::inbox::{Held, Receive, Transfer};
 use self::outbox::Send;
 use self::peers::Peers;
+use self::rendezvous::Pull;
 use self::stash::StashPool;
 use self::table::Table;
 use crate::matcher::{PostedQueue, UnexpectedQueue};
@@ -62,6 +65,10 @@ struct State {
     /// The peers whose outboxes hold something.
     backlogged: Vec<Peer>,
     completions: Completions,
+    /// The sends whose memory the link is reading, by region.
+    puts: HashMap<usize, usize>,
+    /// The region of a transfer that the last frame has ended.
+    spent_region: Option<usize>,
     finalizing: bool,
 }
 
@@ -94,6 +101,8 @@ impl<L: Link> Engine<L> {
             stashes: StashPool::default(),
             backlogged: Vec::new(),
             completions: Completions::default(),
+            puts: HashMap::new(),
+            spent_region: None,
             finalizing: false,
         };
         Self { link, state }
@@ -111,8 +120,19 @@ impl<L: Link> Engine<L> {
                     Ok(Some(token)) => return Taken::Received(token, status),
                     other => (from, other.map(drop)),
                 },
-                None => (from, self.state.on_frame(from, header, payload)),
+                None => {
+                    let handled = self.state.on_frame(from, header, payload);
+                    if let Some(region) = self.state.spent_region.take() {
+                        self.link.deregister(region);
+                    }
+                    (from, handled)
+                }
             },
+            Some(Event::Put { region }) => {
+                self.link.deregister(region);
+                self.state.on_put(region);
+                return Taken::Handled;
+            }
             Some(Event::Lost { peer, cause }) => {
                 self.state.lose(peer, cause);
                 return Taken::Handled;
@@ -155,9 +175,6 @@ impl<L: Link> Engine<L> {
         if self.state.finalizing {
             return Err(Error::Finalized);
         }
-        if let Some(slot) = self.state.unexpected.find(pattern) {
-            return Ok(Some(slot));
-        }
         self.advance();
         match self.state.unexpected.find(pattern) {
             None => self.check_source(pattern.peer()).map(|()| None),
@@ -189,9 +206,10 @@ impl State {
             }
             Header::More => self.on_more(from, payload),
             Header::Announce { bits, len, send } => self.on_announce(status(bits, len), send),
-            Header::Matched { send, receive, wanted } => {
-                self.on_matched(from, send, receive, wanted)
+            Header::Matched { send, receive, wanted, target } => {
+                self.on_matched(from, send, Pull { receive, wanted, target })
             }
+            Header::Written { receive } => self.on_written(from, receive),
             Header::Data { receive } => self.on_data(from, receive, payload),
             Header::Declined { send } => self.on_declined(from, send),
             Header::Starved { need } => self.on_starved(from, need),
@@ -283,8 +301,8 @@ impl<L: Link> Mtl for Engine<L> {
 
     fn detach(&mut self, request: RequestId) -> bool {
         let Some(slot) = self.state.sends.slot(request.0) else { return false };
-        let data = &mut self.state.sends[slot].data;
-        data.try_to_owned().map(|copy| *data = copy).is_some()
+        let Send { data, source, .. } = &mut self.state.sends[slot];
+        source.is_none() && data.try_to_owned().map(|copy| *data = copy).is_some()
     }
 
     /// Takes one frame at a time: the caller may be about to post the receive for the next one,

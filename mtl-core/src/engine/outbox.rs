@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::peers::PeerState;
-use super::table::Table;
+use super::rendezvous::Pull;
+
 use super::{BURST, Engine, State, credit, eager, rendezvous};
 use crate::wire::Header;
 use crate::{
@@ -19,6 +19,8 @@ pub(super) struct Send {
     pub stage: Stage,
     /// How much of the payload has left.
     pub sent: usize,
+    /// The region of `data`, while the link may read it.
+    pub source: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +32,9 @@ pub(super) enum Stage {
     /// The receiver has the envelope, and will answer `Matched` or `Declined`.
     Unmatched,
     /// The receiver has asked for the payload.
-    Pulled { receive: u64, wanted: usize },
+    Pulled(Pull),
+    /// The receiver has been told of the puts, which have not yet finished with the buffer.
+    Written,
 }
 
 /// What one attempt to move a send along came to.
@@ -40,8 +44,8 @@ pub(super) enum Step {
     Blocked,
     /// A frame left, and there are more.
     Continued,
-    /// The send leaves its queue, to wait for an answer.
-    Unmatched,
+    /// The send leaves its queue, to wait in this stage.
+    Waiting(Stage),
     /// The last frame left.
     Finished,
 }
@@ -129,7 +133,14 @@ impl<L: Link> Engine<L> {
         if self.state.finalizing {
             return Err(Error::Finalized);
         }
-        self.state.peers.alive(status.peer)?.count_sent(status.len);
+        // What holds the send up may be waiting in the link, and the caller may only ever send.
+        let peer = self.state.peers.alive(to)?;
+        let is_held_up =
+            !peer.outbox.ordered.is_empty() || peer.credit.bytes < credit::cost(status.len);
+        if is_held_up && !self.link.prefers_to_batch(to, status.len) {
+            self.advance();
+        }
+        self.state.peers.alive(to)?.count_sent(status.len);
         let (slot, handle) = self.state.sends.insert(Send {
             status,
             data,
@@ -137,12 +148,18 @@ impl<L: Link> Engine<L> {
             token,
             stage: Stage::Queued,
             sent: 0,
+            source: None,
         });
 
-        self.state.outbox(status.peer).ordered.push_back(slot);
+        let ordered = &mut self.state.outbox(status.peer).ordered;
+        ordered.push_back(slot);
+        if ordered.len() < BURST && self.link.prefers_to_batch(to, status.len) {
+            return Ok(Some(RequestId(handle)));
+        }
 
         // Sends leave in order, so if this one finishes it is the last to do so.
         self.flush_ordered(status.peer);
+        self.link.flush();
         if self.state.sends.slot(handle).is_some() {
             return Ok(Some(RequestId(handle)));
         }
@@ -166,16 +183,20 @@ impl<L: Link> Engine<L> {
             outbox.listed = !outbox.is_empty();
             outbox.listed
         });
+        self.link.flush();
         self.state.backlogged = backlogged;
         moved
     }
 
     fn flush_answers(&mut self, to: Peer) -> bool {
-        let answers = &mut self.state.peers[to].outbox.answers;
+        let State { peers, transfers, .. } = &mut self.state;
+        let answers = &mut peers[to].outbox.answers;
         let waiting = answers.len();
-        while answers.pop_front_if(|header| header.send(&mut self.link, to, Piece::EMPTY)).is_some()
-        {
-        }
+        let mut send = |header: &mut Header| {
+            rendezvous::offer_target(&mut self.link, transfers, header);
+            header.send(&mut self.link, to, Piece::EMPTY)
+        };
+        while answers.pop_front_if(&mut send).is_some() {}
         answers.len() < waiting
     }
 
@@ -184,10 +205,7 @@ impl<L: Link> Engine<L> {
     }
 
     fn flush_pulled(&mut self, to: Peer) -> bool {
-        let step = |link: &mut L, _: &mut PeerState, sends: &mut Table<Send>, slot| {
-            rendezvous::step(link, &mut sends[slot])
-        };
-        self.flush_queue(to, |outbox| &mut outbox.pulled, step)
+        self.flush_queue(to, |outbox| &mut outbox.pulled, rendezvous::step)
     }
 
     #[inline]
@@ -195,20 +213,21 @@ impl<L: Link> Engine<L> {
         &mut self,
         to: Peer,
         queue: impl Fn(&mut Outbox) -> &mut VecDeque<usize>,
-        step: impl Fn(&mut L, &mut PeerState, &mut Table<Send>, usize) -> Step,
+        step: impl Fn(&mut L, &mut State, usize) -> Step,
     ) -> bool {
         for frames in 0..BURST {
-            let peer = &mut self.state.peers[to];
-            let Some(&slot) = queue(&mut peer.outbox).front() else { return frames > 0 };
-            match step(&mut self.link, peer, &mut self.state.sends, slot) {
+            let Some(&slot) = queue(&mut self.state.peers[to].outbox).front() else {
+                return frames > 0;
+            };
+            match step(&mut self.link, &mut self.state, slot) {
                 Step::Blocked => return frames > 0,
                 Step::Continued => {}
-                Step::Unmatched => {
-                    queue(&mut peer.outbox).pop_front();
-                    self.state.sends[slot].stage = Stage::Unmatched;
+                Step::Waiting(stage) => {
+                    queue(&mut self.state.peers[to].outbox).pop_front();
+                    self.state.sends[slot].stage = stage;
                 }
                 Step::Finished => {
-                    queue(&mut peer.outbox).pop_front();
+                    queue(&mut self.state.peers[to].outbox).pop_front();
                     self.state.finish_send(slot);
                 }
             }
@@ -218,19 +237,15 @@ impl<L: Link> Engine<L> {
 }
 
 /// Chooses the protocol for the send at the head of the queue, and moves it along.
-fn step_ordered(
-    link: &mut impl Link,
-    peer: &mut PeerState,
-    sends: &mut Table<Send>,
-    slot: usize,
-) -> Step {
-    let handle = sends.handle(slot);
-    let send = &mut sends[slot];
+fn step_ordered(link: &mut impl Link, state: &mut State, slot: usize) -> Step {
+    let handle = state.sends.handle(slot);
+    let send = &mut state.sends[slot];
     let Status { peer: to, len, .. } = send.status;
     if send.stage == Stage::Continuing {
         return send.stream(link, Header::More, len);
     }
 
+    let peer = &mut state.peers[to];
     let (suits_eager, need) = (eager::suits(link, send), credit::cost(len));
     let step = if suits_eager && need <= peer.credit.bytes {
         eager::open(link, &mut peer.credit, send, handle)

@@ -30,6 +30,8 @@ struct Known {
     /// The credit that each side has before it is given any.
     their_floor: u32,
     our_floor: u32,
+    /// How much of the budget has been set aside for it.
+    reserved: u32,
 }
 
 #[derive(Default)]
@@ -88,12 +90,12 @@ impl Peers {
 impl PeerState {
     #[cold]
     fn new(known: Option<Known>) -> Box<Self> {
-        let Known { their_floor, our_floor, .. } =
+        let Known { their_floor, our_floor, reserved, .. } =
             known.expect("a link reports only peers that were added");
         Box::new(Self {
             credit: Credit::new(their_floor as usize),
             outbox: Outbox::default(),
-            account: Account::new(our_floor as usize),
+            account: Account::new(our_floor as usize, reserved as usize),
             inflow: None,
             traffic: Traffic::default(),
             watched: false,
@@ -160,7 +162,8 @@ impl<L: Link> Engine<L> {
         known[peer.index()] = Some(Known {
             backend: self.link.backend(peer),
             their_floor: u32::from_le_bytes(floor),
-            our_floor: self.state.budget.reserve_floor(),
+            our_floor: self.state.budget.floor(),
+            reserved: self.state.budget.reserve_floor(),
         });
         Ok(())
     }

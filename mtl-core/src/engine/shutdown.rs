@@ -25,6 +25,7 @@ impl State {
         state.outbox.pulled.clear();
         self.budget.close(&mut state.account);
 
+        self.puts.retain(|_, &mut slot| self.sends[slot].status.peer != peer);
         let error = Error::PeerLost { peer, cause };
         for slot in self.sends.slots_where(|send| send.status.peer == peer) {
             self.fail_send(slot, error.clone());

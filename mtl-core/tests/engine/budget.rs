@@ -107,6 +107,13 @@ fn silent_peers_leave_a_quarter_of_the_budget_to_others() {
     send_blocking(&network, &mut endpoints[..2], &[1024; BUDGET / 4 / (1024 + 256)]);
 }
 
+#[test]
+fn peers_beyond_the_expected_cost_nothing_until_they_send() {
+    const BUDGET: usize = 1 << 20;
+    let (network, mut endpoints) = Network::job_expecting(Wiring::PLAIN, 100, 2, BUDGET);
+    send_blocking(&network, &mut endpoints[..2], &[64; BUDGET / 4 / (64 + 256)]);
+}
+
 /// Ranks 0 and 1 send each other these lengths, each send only after the last has completed.
 fn send_blocking(network: &Network, endpoints: &mut [Endpoint], lens: &[usize]) {
     let mut unsent = [lens.iter(), lens.iter()];

@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::Range;
 use std::rc::Rc;
 use std::task::Poll;
 
 use mtl_core::{
     Completion, Engine, EngineConfig, Error, Event, Link, MAX_HEADER_WORDS, MatchBits, Mtl, Peer,
-    Piece, Progress, Result,
+    Piece, Progress, Region, Remote, Result,
 };
 use proptest::prelude::*;
 
@@ -22,22 +23,44 @@ pub struct Wiring {
     pub capacity: usize,
     /// How often a frame is held back at a poll, in quarters.
     pub delay: usize,
+    /// How often memory can be registered, in quarters.
+    pub registers: usize,
+    /// Whether sends after the first wait for a poll.
+    pub batches: bool,
 }
 
 impl Wiring {
-    pub const PLAIN: Self =
-        Self { seed: 0, eager_limit: 64, fragment_len: 16, capacity: 8, delay: 0 };
+    pub const PLAIN: Self = Self {
+        seed: 0,
+        eager_limit: 64,
+        fragment_len: 16,
+        capacity: 8,
+        delay: 0,
+        registers: 0,
+        batches: false,
+    };
 
     pub fn any() -> impl Strategy<Value = Self> {
-        (any::<u64>(), 0..100_usize, 1..80_usize, 1..12_usize, 0..4_usize).prop_map(
-            |(seed, eager_limit, fragment_len, capacity, delay)| Self {
-                seed,
-                eager_limit,
-                fragment_len,
-                capacity,
-                delay,
-            },
+        (
+            any::<u64>(),
+            0..100_usize,
+            1..80_usize,
+            1..12_usize,
+            0..4_usize,
+            0..5_usize,
+            any::<bool>(),
         )
+            .prop_map(
+                |(seed, eager_limit, fragment_len, capacity, delay, registers, batches)| Self {
+                    seed,
+                    eager_limit,
+                    fragment_len,
+                    capacity,
+                    delay,
+                    registers,
+                    batches,
+                },
+            )
     }
 }
 
@@ -78,11 +101,22 @@ struct Shared {
     /// By receiver, then by sender.
     wires: Vec<Vec<Wire>>,
     heard: Vec<Heard>,
+    /// Registered memory by its key, each with its owner and the peer that it is for.
+    regions: Vec<Option<(usize, Peer, *mut [u8])>>,
+    /// Puts whose end is yet to be reported, by rank and region.
+    puts: Vec<(usize, usize)>,
     /// A frame has been delivered in this round of [`Network::run`].
     stirred: bool,
 }
 
 impl Shared {
+    fn end_regions(&mut self, ends: impl Fn(usize, Peer) -> bool) {
+        self.regions
+            .iter_mut()
+            .for_each(|region| _ = region.take_if(|(owner, peer, _)| ends(*owner, *peer)));
+        self.puts.retain(|&(_, region)| self.regions[region].is_some());
+    }
+
     fn below(&mut self, bound: usize) -> usize {
         let state = &mut self.wiring.seed;
         *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -99,13 +133,31 @@ pub type Endpoint = Engine<MemoryLink>;
 impl Network {
     pub fn new(wiring: Wiring, ranks: usize) -> Self {
         let wires = (0..ranks).map(|_| (0..ranks).map(|_| Wire::default()).collect()).collect();
-        Self(Rc::new(RefCell::new(Shared { wiring, wires, heard: Vec::new(), stirred: false })))
+        Self(Rc::new(RefCell::new(Shared {
+            wiring,
+            wires,
+            heard: Vec::new(),
+            regions: Vec::new(),
+            puts: Vec::new(),
+            stirred: false,
+        })))
     }
 
     /// A network, and an endpoint for each rank that has added them all.
     pub fn job(wiring: Wiring, ranks: usize, budget: usize) -> (Self, Vec<Endpoint>) {
+        Self::job_expecting(wiring, ranks, ranks as u32, budget)
+    }
+
+    pub fn job_expecting(
+        wiring: Wiring,
+        ranks: usize,
+        expected_peers: u32,
+        unexpected_budget: usize,
+    ) -> (Self, Vec<Endpoint>) {
         let network = Self::new(wiring, ranks);
-        let mut endpoints: Vec<_> = (0..ranks).map(|rank| network.endpoint(rank, budget)).collect();
+        let config = EngineConfig { unexpected_budget, expected_peers };
+        let mut endpoints: Vec<_> =
+            (0..ranks).map(|rank| Engine::new(network.link(rank), config)).collect();
         let addresses: Vec<_> = endpoints.iter().map(Mtl::address).collect();
         let procs: Vec<_> = (0..).map(Peer).zip(addresses.iter().map(Vec::as_slice)).collect();
         for endpoint in &mut endpoints {
@@ -116,8 +168,11 @@ impl Network {
 
     pub fn endpoint(&self, rank: usize, unexpected_budget: usize) -> Endpoint {
         let expected_peers = self.0.borrow().wires.len() as u32;
-        let link = MemoryLink { network: self.clone(), rank, lent: Frame::default() };
-        Engine::new(link, EngineConfig { unexpected_budget, expected_peers })
+        Engine::new(self.link(rank), EngineConfig { unexpected_budget, expected_peers })
+    }
+
+    fn link(&self, rank: usize) -> MemoryLink {
+        MemoryLink { network: self.clone(), rank, lent: Frame::default(), has_sent: false }
     }
 
     /// Puts a frame on a wire behind the sender's back.
@@ -156,7 +211,10 @@ impl Network {
     pub fn run(&self, mut round: impl FnMut() -> bool) {
         for _ in 0..1_000_000 {
             let busy = round() | mem::take(&mut self.0.borrow_mut().stirred);
-            if !busy && !self.0.borrow().wires.iter().flatten().any(Wire::has_event) {
+            if !busy
+                && self.0.borrow().puts.is_empty()
+                && !self.0.borrow().wires.iter().flatten().any(Wire::has_event)
+            {
                 return;
             }
         }
@@ -185,6 +243,7 @@ pub struct MemoryLink {
     rank: usize,
     /// The frame that the last event borrows.
     lent: Frame,
+    has_sent: bool,
 }
 
 impl MemoryLink {
@@ -211,6 +270,7 @@ impl Link for MemoryLink {
 
     fn remove_peer(&mut self, peer: Peer) {
         self.naming(peer);
+        self.network.0.borrow_mut().end_regions(|owner, other| (owner, other) == (self.rank, peer));
         let wires = &mut self.network.0.borrow_mut().wires;
         wires[peer.index()][self.rank].closed = true;
         wires[self.rank][peer.index()] = Wire { cut: true, ..Wire::default() };
@@ -245,14 +305,56 @@ impl Link for MemoryLink {
             let mut frame = Frame { header: header.to_vec(), payload: vec![0; payload.len()] };
             payload.copy_to(&mut frame.payload);
             frames.push_back(frame);
+            self.has_sent = true;
         }
         has_room
     }
 
+    fn prefers_to_batch(&self, to: Peer, _: usize) -> bool {
+        self.naming(to).batches && self.has_sent
+    }
+
+    unsafe fn register(&mut self, peer: Peer, memory: *mut [u8]) -> Option<Region> {
+        let chance = self.naming(peer).registers;
+        let shared = &mut *self.network.0.borrow_mut();
+        let id = shared.regions.len();
+        (shared.below(4) < chance).then(|| {
+            shared.regions.push(Some((self.rank, peer, memory)));
+            Region { id, remote: Remote { address: 0, key: id as u64 } }
+        })
+    }
+
+    fn deregister(&mut self, region: usize) {
+        assert!(
+            self.network.0.borrow_mut().regions[region].take().is_some(),
+            "it was not registered"
+        );
+    }
+
+    fn put(&mut self, region: usize, target: Remote, range: Range<usize>) -> usize {
+        let shared = &mut *self.network.0.borrow_mut();
+        let len = range.len().min(1 + shared.below(100));
+        let (_, _, source) = shared.regions[region].expect("the source is registered");
+        if let Some(&Some((_, _, target))) = shared.regions.get(target.key as usize) {
+            // SAFETY: both are registered, so the engine keeps them for this.
+            let (source, target) = unsafe { (&*source, &mut *target) };
+            target[range.start..][..len].copy_from_slice(&source[range.start..][..len]);
+        }
+        shared.puts.extend((len == range.len()).then_some((self.rank, region)));
+        len
+    }
+
     fn poll(&mut self) -> Option<Event<'_>> {
+        self.has_sent = false;
         let shared = &mut *self.network.0.borrow_mut();
         if shared.below(4) < shared.wiring.delay {
             return None;
+        }
+        if let Some(at) = shared.puts.iter().position(|&(rank, _)| rank == self.rank)
+            && shared.below(2) == 0
+        {
+            shared.stirred = true;
+            return Some(Event::Put { region: shared.puts.remove(at).1 });
         }
         let ranks = shared.wires.len();
         let first = shared.below(ranks);
@@ -262,6 +364,7 @@ impl Link for MemoryLink {
         let Some(frame) = wire.frames.pop_front() else {
             wire.listening = false;
             shared.heard.push(Heard::Lost(peer));
+            shared.end_regions(|owner, other| (owner, other) == (self.rank, peer));
             return Some(Event::Lost { peer, cause: "its link was closed".into() });
         };
         (wire.watched, shared.stirred) = (true, true);
@@ -280,6 +383,7 @@ impl Link for MemoryLink {
 
 impl Drop for MemoryLink {
     fn drop(&mut self) {
+        self.network.0.borrow_mut().end_regions(|owner, _| owner == self.rank);
         let wires = &mut self.network.0.borrow_mut().wires;
         wires.iter_mut().for_each(|to| to[self.rank].closed = true);
         wires[self.rank].iter_mut().for_each(|from| from.listening = false);

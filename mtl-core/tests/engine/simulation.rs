@@ -155,6 +155,7 @@ impl Simulation {
         // SAFETY: the memory is kept in `requests`, untouched until it is done or detached.
         let data = unsafe { memory.send_buf() };
         let started = self.endpoint(rank).isend(to, bits, data, mode, Token(send as u64));
+        self.catch_up(rank);
         assert_eq!(started.is_err(), self.ranks[rank].model.lost.contains(&to), "{started:?}");
         if started.is_ok() {
             let envelope = Envelope { send, from: Peer(rank as u32), bits };

@@ -16,7 +16,7 @@ use crate::segment::Segment;
 /// A spinning process looks for new peers once in this many polls. One that polls rarely does so
 /// whenever the kernel's coarse clock has ticked, every few milliseconds.
 const POLLS_PER_UPKEEP: u32 = 4096;
-/// The clock is read when a rank falls idle, and then this seldom while it spins.
+/// This many idle polls in one tick show that a rank spins, and it then reads the clock this seldom.
 const IDLE_POLLS_PER_CLOCK: u32 = 16;
 const ROLL_CALL_NANOS: i64 = 200_000_000;
 
@@ -48,10 +48,13 @@ impl Upkeep {
     #[inline]
     pub fn is_due(&mut self, polls: u32, idle: bool) -> bool {
         self.polls_left = self.polls_left.saturating_sub(polls);
-        let reads_clock =
-            idle && (polls > 1 || self.idle_polls.is_multiple_of(IDLE_POLLS_PER_CLOCK));
+        // A call that stands for more than one poll comes after a frame.
+        let idle_polls = if polls > 1 { 0 } else { self.idle_polls };
+        let reads_clock = idle
+            && (idle_polls < IDLE_POLLS_PER_CLOCK
+                || idle_polls.is_multiple_of(IDLE_POLLS_PER_CLOCK));
         let has_ticked = reads_clock && coarse_nanos() != self.last_tick;
-        self.idle_polls = if has_ticked { 0 } else { self.idle_polls.wrapping_add(1) };
+        self.idle_polls = if has_ticked { 0 } else { idle_polls.wrapping_add(1) };
         self.polls_left == 0 || has_ticked
     }
 }

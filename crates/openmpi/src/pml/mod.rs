@@ -26,7 +26,7 @@ pub const MODULE: PmlModule = PmlModule {
     enable,
     progress: None,
     add_comm: running::add_comm,
-    del_comm,
+    del_comm: running::del_comm,
     irecv_init,
     irecv,
     recv,
@@ -65,10 +65,6 @@ extern "C" fn del_procs(_: *const &Proc, _: usize) -> c_int {
 }
 
 extern "C" fn enable(_: bool) -> c_int {
-    SUCCESS
-}
-
-extern "C" fn del_comm(_: &Communicator) -> c_int {
     SUCCESS
 }
 
@@ -306,6 +302,9 @@ unsafe extern "C" fn isend(
 ) -> c_int {
     // SAFETY: these are a send's arguments.
     let started = unsafe { start_send(datatype.memory(base, count), to, tag, mode, comm) };
+    if let Ok(Some(_)) = started {
+        running::reap::<Rest>();
+    }
     let completed = || with(|transport| transport.requests.completed(comm));
     started
         .map(|pending| *handle = pending.unwrap_or_else(completed).cast())
@@ -371,6 +370,7 @@ unsafe extern "C" fn start(count: usize, handles: *mut *mut ompi::Request) -> c_
                 return ompi::ERR_REQUEST;
             };
             let (buffer, rank, tag, comm) = (buffer.clone(), *rank, *tag, &*(*request).mpi.comm);
+            (*request).mpi.clear_status();
             let ended = match *mode {
                 Some(ompi::SEND_BUFFERED) => {
                     (*request).mpi.status.error =

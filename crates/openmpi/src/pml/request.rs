@@ -83,7 +83,7 @@ impl Pool {
         self.spare.pop();
         // SAFETY: a spare request is initialised, and nobody else has it.
         let mpi = unsafe { &mut (*request).mpi };
-        (mpi.status.error, mpi.status.cancelled) = (SUCCESS, 0);
+
         mpi.activate(true);
         if running::is_threaded() {
             comm.object.retain();

@@ -42,9 +42,16 @@ impl Request {
         self.complete = if is_complete { REQUEST_COMPLETED } else { REQUEST_PENDING }.into();
     }
 
+    /// Open MPI reads the error of a request that is still pending, and frees it if there is one.
+    #[inline]
+    pub fn clear_status(&mut self) {
+        (self.status.error, self.status.cancelled) = (SUCCESS, 0);
+    }
+
     /// Readies a freed request for reuse.
     #[inline]
     pub fn reset(&mut self) {
+        self.clear_status();
         (self.persistent, self.callback) = (false, None);
         if self.fortran_index != UNDEFINED {
             // SAFETY: the index is this request's place in the table.

@@ -1,0 +1,171 @@
+//! Makes a reliable connection to a peer, whichever side starts, or if both do.
+
+mod cm;
+mod cm_handles;
+mod datagrams;
+mod gid;
+
+use std::io;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use mtl_core::Peer;
+
+pub use self::cm_handles::reaches;
+use self::cm_handles::{Id, Listener};
+use crate::VerbsConfig;
+use crate::ports::{Port, Way};
+use crate::verbs::{Device, Domain, Path, QueuePair, QueuePairSpec};
+
+/// A lost packet is sent again after 4 µs times two to this power, about a second, and 7 times.
+const ACK_TIMEOUT: u8 = 18;
+const RETRIES: u8 = 7;
+
+/// What is said of a peer that is not there.
+pub const ENDED: &str = "it has ended or left the job";
+
+/// A link's random name. Only the job knows it, so it also tells a peer from a stranger.
+pub type LinkId = [u8; 16];
+
+/// Where a link is.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Address {
+    pub id: LinkId,
+    /// For rdma_cm, the GID holds the IP address.
+    path: Path,
+    /// The port that rdma_cm listens on, or the datagram queue pair.
+    number: u32,
+    through_cm: u32,
+}
+
+impl Address {
+    pub fn connects_like(&self, other: &Self) -> bool {
+        self.through_cm == other.through_cm
+    }
+}
+
+/// What each side tells the other as they connect: where to write its credit.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Greeting {
+    pub address: u64,
+    pub key: u64,
+}
+
+/// A queue pair that is ready to send.
+pub struct Connected {
+    pub queue_pair: QueuePair,
+    pub greeting: Greeting,
+    /// iWARP lets the side that accepted send only once it has received.
+    pub speaks_first: bool,
+    _cm_id: Option<Id>,
+}
+
+/// Who a link's name belongs to.
+pub enum Identity {
+    Peer(Peer),
+    /// It may yet be added.
+    Unknown,
+    Gone,
+}
+
+/// What connecting needs of the link.
+pub trait Host {
+    fn identify(&self, id: &LinkId) -> Identity;
+    /// Sets aside what a connection to the peer needs. Each call gives the same answer.
+    fn greeting(&mut self, peer: Peer) -> io::Result<Greeting>;
+    fn on_connected(&mut self, peer: Peer, connected: Connected);
+    fn on_failed(&mut self, peer: Peer, cause: &str);
+}
+
+pub enum Connector {
+    Cm(cm::Connector),
+    Gid(gid::Connector),
+}
+
+/// A port's protection domain, and the listener that it came from if rdma_cm opened the device.
+pub struct Opened {
+    pub domain: Arc<Domain>,
+    listener: Option<Listener>,
+}
+
+impl Opened {
+    pub fn new(port: &Port) -> io::Result<Self> {
+        if let Way::Cm(address) = port.way {
+            let listener = Listener::bind(address)?;
+            return Ok(Self { domain: Domain::new(listener.device())?, listener: Some(listener) });
+        }
+        let found = Device::open_all().into_iter().find(|(name, _)| *name == port.device);
+        let (_, device) = found.ok_or_else(|| io::Error::other("the device has gone"))?;
+        Ok(Self { domain: Domain::new(device?)?, listener: None })
+    }
+}
+
+impl Connector {
+    pub fn new(
+        opened: Opened,
+        port: &Port,
+        spec: QueuePairSpec,
+        id: LinkId,
+        config: &VerbsConfig,
+    ) -> io::Result<Self> {
+        Ok(match (port.way, opened.listener) {
+            (Way::Gid { index, path }, _) => Self::Gid(gid::Connector::new(
+                spec,
+                id,
+                path,
+                port.number,
+                index,
+                config.connect_timeout,
+            )?),
+            (Way::Cm(_), listener) => Self::Cm(cm::Connector::new(
+                spec,
+                id,
+                listener.expect("the port was opened for rdma_cm"),
+            )?),
+        })
+    }
+
+    pub fn address(&self) -> Address {
+        match self {
+            Self::Cm(connector) => connector.address,
+            Self::Gid(connector) => connector.address,
+        }
+    }
+
+    /// The bytes that it pins.
+    pub fn pinned(&self) -> usize {
+        if matches!(self, Self::Gid(_)) { datagrams::Datagrams::PINNED } else { 0 }
+    }
+
+    /// Starts to connect, unless that has been started from either side.
+    pub fn dial(&mut self, host: &mut impl Host, peer: Peer, address: Address) {
+        let dialled = match self {
+            Self::Cm(connector) => connector.dial(peer, address),
+            Self::Gid(connector) => connector.dial(host, peer, address),
+        };
+        fail_on_error(host, peer, dialled);
+    }
+
+    pub fn poll(&mut self, host: &mut impl Host) {
+        match self {
+            Self::Cm(connector) => connector.poll(host),
+            Self::Gid(connector) => connector.poll(host),
+        }
+    }
+
+    /// Drops what is held for a peer that is gone.
+    pub fn forget(&mut self, peer: Peer) {
+        match self {
+            Self::Cm(connector) => connector.forget(peer),
+            Self::Gid(connector) => connector.forget(peer),
+        }
+    }
+}
+
+fn fail_on_error(host: &mut impl Host, peer: Peer, result: io::Result<()>) {
+    if let Err(error) = result {
+        host.on_failed(peer, &format!("connecting to it failed: {error}"));
+    }
+}

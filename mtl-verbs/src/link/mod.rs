@@ -1,0 +1,242 @@
+//! The link itself. [`Traffic`] moves frames, and [`Connector`] gives it connections.
+
+mod buffers;
+mod connection;
+mod receive;
+mod send;
+mod traffic;
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::Poll;
+
+use mtl_core::{Error, Event, Link, Peer, Piece, Region, Remote, Result};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use self::buffers::{BERTH_LEN, Buffers, PoolSize};
+use self::traffic::{Standing, Traffic};
+use crate::connect::{Address, Connector, LinkId, Opened};
+use crate::registry::Registry;
+use crate::verbs::{CompletionQueue, QueuePairSpec, SharedQueue, blame_limit, sys};
+use crate::{VerbsConfig, packet, survey};
+
+/// The most work requests in flight to one peer, and to all.
+const DEPTH: usize = 128;
+const TOTAL_DEPTH: usize = 4096;
+/// Room in the receive queue is made for twice the job, or for this many connections.
+const FEWEST_CONNECTIONS: usize = 512;
+/// Upkeep comes when the clock has ticked, or after this many polls. An idle one counts as 16.
+const POLLS_PER_UPKEEP: u32 = 256;
+const HEARTBEAT_MILLISECONDS: i64 = 1000;
+
+/// The memory that a link pins, for `matchwire info`.
+#[derive(Clone, Debug)]
+pub struct Footprint {
+    /// Bytes for the process.
+    pub base: usize,
+    /// Bytes for each peer that is connected.
+    pub per_peer: usize,
+    /// What is done with the program's own buffers.
+    pub user_buffers: String,
+}
+
+/// A [`Link`] over reliable connections, which are made on first use.
+pub struct VerbsLink {
+    /// `None` once the link is closed. It goes first, with the queue pairs that it is setting up.
+    connector: Option<Connector>,
+    traffic: Traffic,
+    address: Address,
+    eager_limit: usize,
+    polls_to_upkeep: u32,
+    last_tick: i64,
+    next_heartbeat: i64,
+    is_closing: bool,
+}
+
+fn coarse_milliseconds() -> i64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a whole `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
+    now.tv_sec * 1000 + now.tv_nsec / 1_000_000
+}
+
+impl VerbsLink {
+    /// The name that settings and statistics use.
+    pub const NAME: &str = "verbs";
+
+    /// A link with no peers yet, for a job of `ranks`.
+    pub fn open(config: &VerbsConfig, ranks: u32) -> io::Result<Self> {
+        let port = survey(config).into_port()?;
+        let opened = Opened::new(&port)?;
+        let domain = Arc::clone(&opened.domain);
+        let limits = domain.device.limits()?;
+
+        // Every work request can complete at once, in error, and the one queue must hold them all.
+        let total_depth = TOTAL_DEPTH.min(limits.max_cqe as usize / 2);
+        let most_receives = (limits.max_srq_wr as usize).min(limits.max_cqe as usize - total_depth);
+        let pool = PoolSize::within(most_receives);
+        let receives =
+            most_receives.min(pool.receives + FEWEST_CONNECTIONS.max(2 * ranks as usize));
+        let mut spec = QueuePairSpec {
+            completions: CompletionQueue::new(&domain, receives + total_depth, false)
+                .map_err(blame_limit)?,
+            receives: SharedQueue::new(&domain, receives).map_err(blame_limit)?,
+            domain,
+            kind: sys::IBV_QPT_RC,
+            depth: DEPTH.min(limits.max_qp_wr as usize),
+            inline: 0,
+        };
+        spec.find_inline_limit()?;
+        let buffers = Buffers::new(&spec, pool, receives.saturating_sub(pool.receives))?;
+        let registry = Registry::new(&spec.domain, limits.max_mr as usize);
+
+        let mut id = LinkId::default();
+        getrandom(&mut id, GetRandomFlags::empty())?;
+        let connector = Connector::new(opened, &port, spec.clone(), id, config)?;
+        tracing::debug!(%port, spec.inline, spec.depth, "opened");
+        Ok(Self {
+            address: connector.address(),
+            connector: Some(connector),
+            traffic: Traffic::new(
+                spec,
+                buffers,
+                registry,
+                pool.receives,
+                total_depth,
+                port.longest_message,
+            ),
+            eager_limit: config.eager_limit,
+            polls_to_upkeep: 0,
+            last_tick: 0,
+            next_heartbeat: 0,
+            is_closing: false,
+        })
+    }
+
+    /// What the link pins.
+    pub fn footprint(&self) -> Footprint {
+        let base =
+            self.traffic.buffers.pool_len() + self.connector.as_ref().map_or(0, Connector::pinned);
+        Footprint { base, per_peer: BERTH_LEN, user_buffers: self.traffic.registry.policy() }
+    }
+
+    /// Makes connections, and tests those that are made.
+    #[cold]
+    fn keep_up(&mut self) {
+        self.polls_to_upkeep = POLLS_PER_UPKEEP;
+        let now = coarse_milliseconds();
+        let Self { connector: Some(connector), traffic, .. } = self else { return };
+        if now == std::mem::replace(&mut self.last_tick, now) && traffic.unconnected == 0 {
+            return;
+        }
+        traffic.departed.drain(..).for_each(|peer| connector.forget(peer));
+        connector.poll(traffic);
+        while let Some((peer, address)) = traffic.wanted.pop() {
+            connector.dial(traffic, peer, address);
+        }
+        if now >= self.next_heartbeat {
+            self.next_heartbeat = now + HEARTBEAT_MILLISECONDS;
+            traffic.beat();
+        }
+    }
+}
+
+impl Link for VerbsLink {
+    fn address(&self) -> Vec<u8> {
+        bytemuck::bytes_of(&self.address).to_vec()
+    }
+
+    fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        let address: Address = bytemuck::try_pod_read_unaligned(address)
+            .map_err(|_| Error::bad_address(peer, "its address is not a verbs one"))?;
+        if !address.connects_like(&self.address) {
+            return Err(Error::bad_address(
+                peer,
+                "one of us connects by GID and the other through rdma_cm; MATCHWIRE_VERBS_CONNECT chooses",
+            ));
+        }
+        self.traffic.add(
+            peer,
+            address,
+            if address.id == self.address.id { Standing::Ourselves } else { Standing::Unused },
+        )
+    }
+
+    fn remove_peer(&mut self, peer: Peer) {
+        self.traffic.remove(peer);
+    }
+
+    fn backend(&self, _: Peer) -> &'static str {
+        Self::NAME
+    }
+
+    fn watch(&mut self, peer: Peer) {
+        self.traffic.want(peer);
+    }
+
+    #[inline]
+    fn eager_limit(&self, _: Peer) -> usize {
+        self.eager_limit
+    }
+
+    #[inline]
+    fn fragment_len(&self, _: Peer, _: usize) -> usize {
+        packet::LONGEST_PAYLOAD
+    }
+
+    #[inline]
+    fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
+        self.traffic.send(to, header, payload)
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        self.traffic.ring();
+    }
+
+    #[inline]
+    fn prefers_to_batch(&self, to: Peer, message_len: usize) -> bool {
+        message_len <= packet::LEN / 8 && self.traffic.has_rung_since_poll(to)
+    }
+
+    /// A payload that fits one packet is sooner copied.
+    unsafe fn register(&mut self, peer: Peer, memory: *mut [u8]) -> Option<Region> {
+        if memory.len() <= packet::LONGEST_PAYLOAD {
+            return None;
+        }
+        let start = memory.cast::<u8>().expose_provenance();
+        // SAFETY: the caller's promise.
+        unsafe { self.traffic.lend(peer, start..start + memory.len()) }
+    }
+
+    fn deregister(&mut self, region: usize) {
+        self.traffic.loans.remove(region);
+    }
+
+    fn put(&mut self, region: usize, target: Remote, range: Range<usize>) -> usize {
+        self.traffic.put(region, target, range)
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Option<Event<'_>> {
+        let has_event = self.traffic.prepare_event();
+        self.polls_to_upkeep = self.polls_to_upkeep.saturating_sub(if has_event { 1 } else { 16 });
+        if self.polls_to_upkeep == 0 || (!has_event && coarse_milliseconds() != self.last_tick) {
+            self.keep_up();
+        }
+        self.traffic.next_event()
+    }
+
+    fn close(&mut self) -> Poll<()> {
+        if !std::mem::replace(&mut self.is_closing, true) {
+            self.traffic.begin_draining();
+        }
+        if !self.traffic.is_drained() {
+            return Poll::Pending;
+        }
+        self.connector = None;
+        self.traffic.disconnect_all();
+        Poll::Ready(())
+    }
+}

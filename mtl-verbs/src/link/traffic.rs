@@ -1,0 +1,259 @@
+//! The state of all connections, and their beginnings and ends.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::{io, mem};
+
+use hashbrown::HashMap;
+use mtl_core::{Error, Peer, Region, Remote};
+use slab::Slab;
+
+use super::buffers::Buffers;
+use super::connection::{Connection, Holds};
+use super::receive::{Arrival, Reading};
+use super::send::Staging;
+use crate::connect::{Address, Connected, Greeting, Host, Identity, LinkId};
+use crate::registry::Registry;
+use crate::verbs::{QueuePairSpec, Registration, sys};
+
+pub enum Standing {
+    Unused,
+    Connecting,
+    Connected(Box<Connection>),
+    /// What we send to ourselves never reaches the device.
+    Ourselves,
+    Gone,
+}
+
+pub struct Neighbour {
+    address: Address,
+    pub standing: Standing,
+    pub berth: Option<usize>,
+}
+
+/// A buffer of the program's, while puts go to or from it.
+pub struct Loan {
+    pub peer: Peer,
+    pub memory: Range<usize>,
+    pub registration: Arc<Registration>,
+}
+
+/// The queue pairs come first, so that they are gone before the memory that they use.
+pub struct Traffic {
+    pub neighbours: Vec<Option<Neighbour>>,
+    peers_by_id: HashMap<LinkId, Peer>,
+    pub peers_by_queue_pair: HashMap<u32, Peer>,
+    pub buffers: Buffers,
+    pub loans: Slab<Loan>,
+    pub registry: Registry,
+    pub spec: QueuePairSpec,
+    pub longest_put: usize,
+
+    pub staging: Staging,
+    pub arrivals: VecDeque<(Peer, Arrival)>,
+    pub reading: Option<Reading>,
+    /// The senders of the buffers in `buffers.spent`.
+    pub repaid: Vec<Peer>,
+    /// Connections that owe credit, or a last round trip, and could not yet send it.
+    pub owing: Vec<Peer>,
+    pub draining: Vec<Peer>,
+    /// Receive buffers that no connection has as credit.
+    pub spare_credit: u32,
+    /// How many more work requests the completion queue has room for, and had at first.
+    pub send_room: usize,
+    pub total_depth: usize,
+    pub polls: u64,
+
+    /// For the connector: peers to dial, peers to forget, and how many it is working on.
+    pub wanted: Vec<(Peer, Address)>,
+    pub departed: Vec<Peer>,
+    pub unconnected: usize,
+}
+
+impl Traffic {
+    pub fn new(
+        spec: QueuePairSpec,
+        buffers: Buffers,
+        registry: Registry,
+        credit: usize,
+        total_depth: usize,
+        longest_put: usize,
+    ) -> Self {
+        Self {
+            neighbours: Vec::new(),
+            peers_by_id: HashMap::new(),
+            peers_by_queue_pair: HashMap::new(),
+            buffers,
+            loans: Slab::new(),
+            registry,
+            spec,
+            longest_put,
+            staging: Staging::default(),
+            arrivals: VecDeque::new(),
+            reading: None,
+            repaid: Vec::new(),
+            owing: Vec::new(),
+            draining: Vec::new(),
+            spare_credit: credit as u32,
+            send_room: total_depth,
+            total_depth,
+            polls: 1,
+            wanted: Vec::new(),
+            departed: Vec::new(),
+            unconnected: 0,
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        peer: Peer,
+        address: Address,
+        standing: Standing,
+    ) -> mtl_core::Result<()> {
+        if let Some(twin) = self.peers_by_id.get(&address.id) {
+            return Err(Error::bad_address(peer, format!("it has the address of {twin}")));
+        }
+        self.peers_by_id.insert(address.id, peer);
+        self.neighbours.resize_with(self.neighbours.len().max(peer.index() + 1), || None);
+        self.neighbours[peer.index()] = Some(Neighbour { address, standing, berth: None });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn neighbour(&mut self, peer: Peer) -> &mut Neighbour {
+        self.neighbours[peer.index()].as_mut().expect("the peer was added")
+    }
+
+    pub fn connected_peers(&self) -> Vec<Peer> {
+        self.peers_by_queue_pair.values().copied().collect()
+    }
+
+    pub fn want(&mut self, peer: Peer) {
+        let Neighbour { address, standing: standing @ Standing::Unused, .. } = self.neighbour(peer)
+        else {
+            return;
+        };
+        *standing = Standing::Connecting;
+        let address = *address;
+        self.wanted.push((peer, address));
+        self.unconnected += 1;
+    }
+
+    /// # Safety
+    ///
+    /// As for `Link::register`.
+    pub unsafe fn lend(&mut self, peer: Peer, memory: Range<usize>) -> Option<Region> {
+        connection(&mut self.neighbours, peer)?;
+        // SAFETY: the caller's promise.
+        let registration = unsafe { self.registry.register(memory.clone()) }?;
+        let remote = Remote { address: memory.start as u64, key: registration.remote_key().into() };
+        Some(Region { id: self.loans.insert(Loan { peer, memory, registration }), remote })
+    }
+
+    /// Ends the connection, after which the device touches nothing for it. What had arrived stays.
+    #[cold]
+    pub fn disconnect(&mut self, peer: Peer) {
+        if let Some((connection, _)) = connection(&mut self.neighbours, peer) {
+            // Destroying a queue pair may take its completions with it, so they are read first.
+            connection.wire.queue_pair.enter(sys::IBV_QPS_ERR, Default::default(), 0).ok();
+            while self.take_completions() {}
+        }
+        match mem::replace(&mut self.neighbour(peer).standing, Standing::Gone) {
+            Standing::Connected(connection) => {
+                self.peers_by_queue_pair.remove(&connection.wire.queue_pair.number());
+                self.spare_credit += connection.shared_credit();
+                self.send_room += connection.in_flight.len();
+                let Connection { wire, in_flight, .. } = *connection;
+                drop(wire);
+                for holds in in_flight {
+                    if let Holds::SendBuffer(buffer) = holds {
+                        self.buffers.free_send(buffer);
+                    }
+                }
+                if let Some(berth) = self.neighbour(peer).berth.take() {
+                    self.buffers.vacate(berth);
+                }
+            }
+            Standing::Connecting => self.unconnected -= 1,
+            _ => {}
+        }
+        self.wanted.retain(|&(wanted, _)| wanted != peer);
+        self.departed.push(peer);
+    }
+
+    /// Disconnects, and drops all that has to do with the peer.
+    pub fn remove(&mut self, peer: Peer) {
+        self.disconnect(peer);
+        self.discard_arrivals(peer);
+        self.loans.retain(|_, loan| loan.peer != peer);
+    }
+
+    pub fn disconnect_all(&mut self) {
+        for peer in self.connected_peers() {
+            self.remove(peer);
+        }
+    }
+}
+
+/// A peer's connection and its berth. It takes the one field, so that the others stay free.
+#[inline]
+pub fn connection(
+    neighbours: &mut [Option<Neighbour>],
+    peer: Peer,
+) -> Option<(&mut Connection, usize)> {
+    match neighbours.get_mut(peer.index())? {
+        Some(Neighbour {
+            standing: Standing::Connected(connection), berth: Some(berth), ..
+        }) => Some((connection, *berth)),
+        _ => None,
+    }
+}
+
+impl Host for Traffic {
+    fn identify(&self, id: &LinkId) -> Identity {
+        let Some(&peer) = self.peers_by_id.get(id) else { return Identity::Unknown };
+        match self.neighbours[peer.index()] {
+            Some(Neighbour { standing: Standing::Gone | Standing::Ourselves, .. }) => {
+                Identity::Gone
+            }
+            _ => Identity::Peer(peer),
+        }
+    }
+
+    fn greeting(&mut self, peer: Peer) -> io::Result<Greeting> {
+        self.want(peer);
+        let berth = match self.neighbour(peer).berth {
+            Some(berth) => berth,
+            None => self.buffers.take_berth(&self.spec).or_else(|error| {
+                if self.registry.release_idle() {
+                    self.buffers.take_berth(&self.spec)
+                } else {
+                    Err(error)
+                }
+            })?,
+        };
+        self.neighbour(peer).berth = Some(berth);
+        Ok(self.buffers.greeting(berth))
+    }
+
+    fn on_connected(&mut self, peer: Peer, wire: Connected) {
+        if !matches!(self.neighbour(peer).standing, Standing::Connecting) {
+            return;
+        }
+        tracing::debug!(%peer, "connected");
+        self.unconnected -= 1;
+        self.peers_by_queue_pair.insert(wire.queue_pair.number(), peer);
+        self.neighbour(peer).standing =
+            Standing::Connected(Box::new(Connection::new(wire, &mut self.spare_credit)));
+        // The peer sends nothing until it has this credit, so no packet comes before we know whose it is.
+        self.owing.push(peer);
+    }
+
+    fn on_failed(&mut self, peer: Peer, cause: &str) {
+        if !matches!(self.neighbour(peer).standing, Standing::Gone) {
+            self.disconnect(peer);
+            self.arrivals.push_back((peer, Arrival::Lost(cause.into())));
+        }
+    }
+}

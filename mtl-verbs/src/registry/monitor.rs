@@ -1,0 +1,187 @@
+//! Learns from the kernel when memory stops being what it was.
+//!
+//! Mappings are registered with a userfaultfd that takes no faults, only events. A thread that
+//! unmaps, moves or discards part of one is held until our thread has read of it. Unlike hooks on
+//! `munmap`, this sees raw system calls and the C library's own.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{fs, io, mem, ptr, thread};
+
+use linux_raw_sys::general::{
+    UFFD_API, UFFD_EVENT_REMAP, UFFD_FEATURE_EVENT_REMAP, UFFD_FEATURE_EVENT_REMOVE,
+    UFFD_FEATURE_EVENT_UNMAP, UFFD_USER_MODE_ONLY, uffd_msg, uffdio_api, uffdio_range,
+    uffdio_register, uffdio_writeprotect,
+};
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::mm::{UserfaultfdFlags, userfaultfd};
+
+use crate::verbs::Mapping;
+
+/// How many changes are remembered. A reader that falls further behind must assume the worst.
+const HISTORY: usize = 1024;
+/// `UFFDIO_REGISTER_MODE_WP`. No page is ever protected, so none faults.
+const MODE_WRITE_PROTECT: u64 = 2;
+
+struct Log {
+    /// Never grows: freeing memory could make the thread wait for itself.
+    changes: VecDeque<Range<usize>>,
+    count: u64,
+}
+
+/// There is one for the process and for good, because a mapping can have only one userfaultfd,
+/// and a forked child's copy of the descriptor would hold us up if nobody read it.
+pub struct Monitor {
+    file: OwnedFd,
+    log: Mutex<Log>,
+    probe: Mapping,
+}
+
+impl Monitor {
+    /// Or why this process cannot have one.
+    pub fn get() -> Result<&'static Self, &'static io::Error> {
+        static MONITOR: OnceLock<io::Result<&Monitor>> = OnceLock::new();
+        MONITOR.get_or_init(Self::start).as_ref().copied()
+    }
+
+    fn start() -> io::Result<&'static Self> {
+        let flags = UserfaultfdFlags::CLOEXEC
+            | UserfaultfdFlags::NONBLOCK
+            | UserfaultfdFlags::from_bits_retain(UFFD_USER_MODE_ONLY);
+        let log = Mutex::new(Log { changes: VecDeque::with_capacity(HISTORY), count: 0 });
+        // SAFETY: the descriptor is used only for events, and changes no memory.
+        let file = unsafe { userfaultfd(flags) }?;
+        let monitor = Self { file, log, probe: Mapping::new(rustix::param::page_size())? };
+        let features =
+            UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
+        monitor.control(
+            UFFDIO_API,
+            uffdio_api { api: UFFD_API.into(), features: features.into(), ioctls: 0 },
+        )?;
+        let monitor: &Self = Box::leak(Box::new(monitor));
+        monitor.register(monitor.probe.addresses())?;
+        let (started, wait) = std::sync::mpsc::sync_channel(0);
+        thread::Builder::new().name("matchwire-maps".into()).spawn(move || {
+            block_signals();
+            started.send(()).ok();
+            drop(started);
+            monitor.listen()
+        })?;
+        // Starting a thread frees memory, which must be over before any is watched.
+        wait.iter().for_each(drop);
+        Ok(monitor)
+    }
+
+    fn control<T>(&self, request: u32, mut argument: T) -> io::Result<()> {
+        // SAFETY: each caller gives the structure that its request takes.
+        match unsafe { libc::ioctl(self.file.as_raw_fd(), request as _, &raw mut argument) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    fn register(&self, pages: Range<usize>) -> io::Result<()> {
+        self.control(
+            UFFDIO_REGISTER,
+            uffdio_register { range: range(pages), mode: MODE_WRITE_PROTECT, ioctls: 0 },
+        )
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn listen(&self) -> ! {
+        loop {
+            poll(&mut [PollFd::new(&self.file, PollFlags::IN)], None).ok();
+            // Held across the read, which is what lets the other thread go on.
+            let mut log = self.log();
+            // SAFETY: the kernel writes a whole message or none, and the event says which arm it is.
+            let change = unsafe {
+                let mut message: uffd_msg = mem::zeroed();
+                if libc::read(
+                    self.file.as_raw_fd(),
+                    (&raw mut message).cast(),
+                    size_of::<uffd_msg>(),
+                ) <= 0
+                {
+                    continue;
+                }
+                match u32::from(message.event) {
+                    UFFD_EVENT_REMAP => {
+                        message.arg.remap.from..message.arg.remap.from + message.arg.remap.len
+                    }
+                    _ => message.arg.remove.start..message.arg.remove.end,
+                }
+            };
+            if log.changes.len() == HISTORY {
+                log.changes.pop_front();
+            }
+            log.changes.push_back(change.start as usize..change.end as usize);
+            log.count += 1;
+        }
+    }
+
+    /// Starts to report changes to `memory`, and returns whether it can. It cannot where a file
+    /// lies behind the memory, since another process could replace those pages.
+    pub fn watch(&self, memory: &Range<usize>) -> bool {
+        let Ok(maps) = fs::read("/proc/self/maps") else { return false };
+        let mut covered = memory.start;
+        for (pages, is_private) in String::from_utf8_lossy(&maps).lines().filter_map(parse_mapping)
+        {
+            // Whole mappings, so that none is split.
+            if covered < memory.end
+                && pages.contains(&covered)
+                && is_private
+                && self.register(pages.clone()).is_ok()
+            {
+                covered = pages.end;
+            }
+        }
+        covered >= memory.end
+    }
+
+    /// Whether every change so far is in the log. Another thread's `munmap` frees the addresses
+    /// before we hear of it, and meanwhile the kernel refuses this request.
+    pub fn is_up_to_date(&self) -> bool {
+        self.control(
+            UFFDIO_WRITEPROTECT,
+            uffdio_writeprotect { range: range(self.probe.addresses()), mode: 0 },
+        )
+        .is_ok()
+    }
+
+    /// The next change after the first `seen`. One that covers everything stands for those forgotten.
+    pub fn next_change(&self, seen: &mut u64) -> Option<Range<usize>> {
+        let log = self.log();
+        let behind = usize::try_from(log.count - *seen).ok().filter(|&behind| behind > 0)?;
+        let change = log.changes.len().checked_sub(behind).map(|at| log.changes[at].clone());
+        *seen = if change.is_some() { *seen + 1 } else { log.count };
+        Some(change.unwrap_or(0..usize::MAX))
+    }
+}
+
+fn range(pages: Range<usize>) -> uffdio_range {
+    uffdio_range { start: pages.start as u64, len: pages.len() as u64 }
+}
+
+/// A line of `/proc/self/maps`: the addresses, and whether no file is behind them.
+fn parse_mapping(line: &str) -> Option<(Range<usize>, bool)> {
+    let mut fields = line.split_ascii_whitespace();
+    let (start, end) = fields.next()?.split_once('-')?;
+    let address = |hex| usize::from_str_radix(hex, 16).ok();
+    Some((address(start)?..address(end)?, fields.next()?.ends_with('p') && fields.nth(2)? == "0"))
+}
+
+/// A handler that ran on this thread and freed memory would wait for itself.
+fn block_signals() {
+    // SAFETY: the set is filled before it is used.
+    unsafe {
+        let mut all = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, ptr::null_mut());
+    }
+}
