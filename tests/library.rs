@@ -17,7 +17,7 @@ use matchwire::mtl_core::Error as Transport;
 use matchwire::{
     ANY_SOURCE, ANY_TAG, Context, Envelope, Error, Job, LaidOut, Rank, Result, SendMode, Tag,
 };
-use support::{MATCHWIRE, Ran, Run, limited, matchwire, root};
+use support::{MATCHWIRE, Ran, Run, limited, matchwire, numbers, root};
 
 /// Past the eager limit.
 const LARGE: usize = 1 << 20;
@@ -49,10 +49,6 @@ fn job(ranks: u32, body: impl FnOnce(Job) -> Result<()>) {
 
 fn other(job: &Job<impl matchwire::Sharing>) -> Rank {
     Rank(job.rank().0 ^ 1)
-}
-
-fn numbers(seed: u32, bytes: usize) -> Vec<u32> {
-    (0..bytes as u32 / 4).map(|at| at.wrapping_mul(2_654_435_761) ^ seed).collect()
 }
 
 fn meet(job: &Job) -> Result<()> {

@@ -1,5 +1,8 @@
 # shellcheck shell=bash
 
+# shellcheck disable=SC2034 # for the scripts that source this one
+VERBS_BUILD_PACKAGES=(libibverbs-dev librdmacm-dev libclang-dev pkg-config)
+
 # Installs those of the named Debian packages that are missing.
 need_packages() {
     local missing=() as_root=() package

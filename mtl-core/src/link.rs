@@ -44,7 +44,8 @@ pub enum Event<'a> {
         /// The source.
         region: usize,
     },
-    /// A peer cannot be reached any more. This follows the last frame from it, and comes once.
+    /// A peer cannot be reached any more. This comes once, after the last frame from it and the
+    /// last put that reached it.
     Lost {
         /// The peer.
         peer: Peer,

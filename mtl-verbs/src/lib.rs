@@ -11,6 +11,7 @@ mod link;
 mod packet;
 mod ports;
 mod registry;
+mod signals;
 mod verbs;
 
 pub use config::{Connect, VerbsConfig};

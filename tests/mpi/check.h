@@ -44,3 +44,17 @@ static inline int count_of(const MPI_Status *status, MPI_Datatype type) {
     MPI_Get_count(status, type, &count);
     return count;
 }
+
+static inline void all_talk_to_all(MPI_Comm comm) {
+    enum { COUNT = 100000 };
+    static int out[COUNT], in[COUNT];
+    int me, size;
+    MPI_Status status;
+    MPI_Comm_rank(comm, &me);
+    MPI_Comm_size(comm, &size);
+    fill(out, COUNT, me);
+    for (int step = 0; step < size; step++) {
+        MPI_Sendrecv(out, COUNT, MPI_INT, (me + step) % size, step, in, COUNT, MPI_INT, MPI_ANY_SOURCE, step, comm, &status);
+        CHECK(status.MPI_SOURCE == (me + size - step) % size && filled(in, COUNT, status.MPI_SOURCE));
+    }
+}

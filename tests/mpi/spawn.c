@@ -1,21 +1,6 @@
 /* Spawns two jobs in turn and merges with each, so that the children meet through their parents. */
 #include "check.h"
 
-enum { COUNT = 100000 };
-
-static void all_talk_to_all(MPI_Comm comm) {
-    static int out[COUNT], in[COUNT];
-    int me, size;
-    MPI_Status status;
-    MPI_Comm_rank(comm, &me);
-    MPI_Comm_size(comm, &size);
-    fill(out, COUNT, me);
-    for (int step = 0; step < size; step++) {
-        MPI_Sendrecv(out, COUNT, MPI_INT, (me + step) % size, step, in, COUNT, MPI_INT, MPI_ANY_SOURCE, step, comm, &status);
-        CHECK(status.MPI_SOURCE == (me + size - step) % size && filled(in, COUNT, status.MPI_SOURCE));
-    }
-}
-
 static MPI_Comm merged(MPI_Comm inter, int high) {
     MPI_Comm all;
     MPI_Intercomm_merge(inter, high, &all);

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
@@ -13,10 +14,15 @@ pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-/// `program`, ended after two minutes, in an environment that no setting of the user's reaches.
-pub fn limited(program: impl AsRef<std::ffi::OsStr>) -> Command {
+/// `program`, ended after two minutes.
+pub fn limited(program: impl AsRef<OsStr>) -> Command {
+    limited_to(program, 120)
+}
+
+/// `program`, in an environment that no setting of the user's reaches.
+pub fn limited_to(program: impl AsRef<OsStr>, seconds: u32) -> Command {
     let mut command = Command::new("timeout");
-    command.args(["--kill-after=5", "120"]).arg(program).stdin(Stdio::null());
+    command.args(["--kill-after=5", &seconds.to_string()]).arg(program).stdin(Stdio::null());
     for (name, _) in std::env::vars_os() {
         if ["MATCHWIRE_", "OMPI_MCA_"]
             .iter()
@@ -62,6 +68,11 @@ pub fn compile(name: &str, options: &[&str]) -> PathBuf {
     compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]).args(options);
     compiler.arg(root().join(format!("tests/mpi/{name}.c"))).arg("-o").arg(&built).run().exits(0);
     built
+}
+
+/// A message that differs for each seed.
+pub fn numbers(seed: u32, bytes: usize) -> Vec<u32> {
+    (0..bytes as u32 / 4).map(|at| at.wrapping_mul(2_654_435_761) ^ seed).collect()
 }
 
 pub struct Ran {

@@ -362,6 +362,9 @@ impl Link for MemoryLink {
         let from = (first..ranks).chain(0..first).find(|&from| wires[from].has_event())?;
         let (wire, peer) = (&mut wires[from], Peer(from as u32));
         let Some(frame) = wire.frames.pop_front() else {
+            if shared.puts.iter().any(|&(rank, _)| rank == self.rank) {
+                return None;
+            }
             wire.listening = false;
             shared.heard.push(Heard::Lost(peer));
             shared.end_regions(|owner, other| (owner, other) == (self.rank, peer));

@@ -10,7 +10,8 @@ use std::{io, ptr, slice};
 use rustix::fs::{OFlags, fcntl_setfl};
 use socket2::SockAddr;
 
-use super::{ACK_TIMEOUT, RETRIES};
+use super::{ACK_TIMEOUT, RETRIES, RETRY_FOR_EVER};
+use crate::signals;
 use crate::verbs::{Device, QueuePair, QueuePairSpec, done, made, sys, thread_safe};
 
 thread_safe!(Channel, Id);
@@ -81,7 +82,7 @@ impl Id {
             responder_resources: 1,
             initiator_depth: 1,
             retry_count: RETRIES,
-            rnr_retry_count: RETRIES,
+            rnr_retry_count: RETRY_FOR_EVER,
             ..Default::default()
         };
         // SAFETY: the id is live, and the calls copy what they are given.
@@ -95,14 +96,9 @@ impl Id {
                 1,
             );
             let queue_pair = QueuePair::for_cm_id(spec, self.raw)?;
-            done(
-                "connect",
-                if accepts {
-                    sys::rdma_accept(id, &mut parameters)
-                } else {
-                    sys::rdma_connect(id, &mut parameters)
-                },
-            )?;
+            // Soft iWARP makes its TCP connection inside the call, and a signal would end that.
+            let open = if accepts { sys::rdma_accept } else { sys::rdma_connect };
+            signals::held_back(|| done("connect", open(id, &mut parameters)))?;
             Ok(queue_pair)
         }
     }

@@ -17,8 +17,9 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use super::datagrams::{Datagrams, Origin};
 use super::{
     ACK_TIMEOUT, Address, Connected, ENDED, Greeting, Host, Identity, LinkId, RETRIES,
-    fail_on_error,
+    RETRY_FOR_EVER, fail_on_error,
 };
+use crate::signals;
 use crate::verbs::{Path, QueuePair, QueuePairSpec, sys};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -120,10 +121,12 @@ impl Connector {
             (Arc::new(Mutex::new(datagrams)), Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
         let (sender, notes) = mpsc::sync_channel(BACKLOG);
         let (shared, stopped) = (Arc::clone(&datagrams), Arc::clone(&stop));
-        let thread = thread::Builder::new().name("matchwire-gid".into()).spawn(move || {
+        let work = move || {
             answer(&shared, address, &sender, &stopped)
                 .unwrap_or_else(|error| tracing::error!(%error, "no more connections can be made"));
-        })?;
+        };
+        let thread =
+            signals::held_back(|| thread::Builder::new().name("matchwire-gid".into()).spawn(work))?;
         Ok(Self {
             address,
             calls: HashMap::new(),
@@ -258,7 +261,7 @@ fn join(queue_pair: &QueuePair, origin: &Origin, ours: &Note, theirs: &Note) -> 
         min_rnr_timer: 12,
         timeout: ACK_TIMEOUT,
         retry_cnt: RETRIES,
-        rnr_retry: RETRIES,
+        rnr_retry: RETRY_FOR_EVER,
         ..Default::default()
     };
     let route = sys::IBV_QP_AV | sys::IBV_QP_PATH_MTU | sys::IBV_QP_DEST_QPN;

@@ -17,9 +17,12 @@ use crate::VerbsConfig;
 use crate::ports::{Port, Way};
 use crate::verbs::{Device, Domain, Path, QueuePair, QueuePairSpec};
 
-/// A lost packet is sent again after 4 µs times two to this power, about a second, and 7 times.
+/// A lost packet is sent again after 4 µs times two to this power: about a second.
 const ACK_TIMEOUT: u8 = 18;
-const RETRIES: u8 = 7;
+/// Soft-RoCE takes the highest count, 7, to mean for ever, and would never report a dead peer.
+const RETRIES: u8 = 6;
+/// Credit leaves a receiver always ready, but one that is not is no reason to give up.
+const RETRY_FOR_EVER: u8 = 7;
 
 /// What is said of a peer that is not there.
 pub const ENDED: &str = "it has ended or left the job";

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{fs, io, mem, ptr, thread};
+use std::{fs, io, mem, thread};
 
 use linux_raw_sys::general::{
     UFFD_API, UFFD_EVENT_REMAP, UFFD_FEATURE_EVENT_REMAP, UFFD_FEATURE_EVENT_REMOVE,
@@ -19,6 +19,7 @@ use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
 
+use crate::signals;
 use crate::verbs::Mapping;
 
 /// How many changes are remembered. A reader that falls further behind must assume the worst.
@@ -63,13 +64,13 @@ impl Monitor {
         )?;
         let monitor: &Self = Box::leak(Box::new(monitor));
         monitor.register(monitor.probe.addresses())?;
-        let (started, wait) = std::sync::mpsc::sync_channel(0);
-        thread::Builder::new().name("matchwire-maps".into()).spawn(move || {
-            block_signals();
-            started.send(()).ok();
+        let (started, wait) = std::sync::mpsc::channel::<()>();
+        let listen = move || {
             drop(started);
             monitor.listen()
-        })?;
+        };
+        // A handler that ran on the thread and freed memory would wait for itself.
+        signals::held_back(|| thread::Builder::new().name("matchwire-maps".into()).spawn(listen))?;
         // Starting a thread frees memory, which must be over before any is watched.
         wait.iter().for_each(drop);
         Ok(monitor)
@@ -174,14 +175,4 @@ fn parse_mapping(line: &str) -> Option<(Range<usize>, bool)> {
     let (start, end) = fields.next()?.split_once('-')?;
     let address = |hex| usize::from_str_radix(hex, 16).ok();
     Some((address(start)?..address(end)?, fields.next()?.ends_with('p') && fields.nth(2)? == "0"))
-}
-
-/// A handler that ran on this thread and freed memory would wait for itself.
-fn block_signals() {
-    // SAFETY: the set is filled before it is used.
-    unsafe {
-        let mut all = mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, ptr::null_mut());
-    }
 }

@@ -1,0 +1,277 @@
+//! The verbs back end on the kernel's Soft-RoCE and soft iWARP, in the guest that `rdma-vm` boots.
+//! Where the host has an RDMA device, that takes Soft-RoCE's place.
+
+mod support;
+
+use std::ffi::{OsStr, c_void};
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, process, ptr, slice, thread};
+
+use matchwire::{Job, Rank, Result, Tag};
+use support::{MATCHWIRE, Ran, Run, compile, limited, limited_to, numbers, root};
+
+const LARGE: usize = 256 << 10;
+
+fn host_has_a_device() -> bool {
+    fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some())
+}
+
+/// Runs a shell script, in which `matchwire` is the built command and `$1` onwards are `arguments`.
+fn run_with(launcher: &[&str], script: &str, arguments: &[&OsStr]) -> Ran {
+    let programs = Path::new(MATCHWIRE).parent().unwrap();
+    let script = format!(
+        "export PATH=\"$0:$PATH\" MATCHWIRE_BACKEND=verbs OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1\n{script}"
+    );
+    let mut command = limited_to(launcher[0], 300);
+    command
+        .current_dir(root())
+        .env("RDMA_VM_SHARE", programs.parent().unwrap())
+        .args(&launcher[1..]);
+    command.args(["bash", "-ec", &script]).arg(programs).args(arguments).run()
+}
+
+fn on_roce(script: &str, arguments: &[&OsStr]) -> Ran {
+    run_with(if host_has_a_device() { &["env"] } else { &["tests/rdma-vm"] }, script, arguments)
+}
+
+/// Runs the calling test as a job of two, with `prefix` before the launcher. Inside a rank, runs `body`.
+fn job(prefix: &str, body: impl FnOnce(&Job) -> Result<()>) -> Option<Ran> {
+    if matchwire_launch::is_launched() {
+        body(&matchwire::join().unwrap()).unwrap();
+        return None;
+    }
+    let (program, test) = (env::current_exe().unwrap(), thread::current());
+    let script = format!(r#"{prefix} matchwire run -n 2 "$1" --exact "$2" --nocapture"#);
+    let ran = on_roce(&script, &[program.as_ref(), test.name().unwrap().as_ref()]);
+    ran.exits(0).prints("1 passed");
+    Some(ran)
+}
+
+/// Root may lock any amount of memory, unless it gives that up.
+fn with_locked_memory(kibibytes: u32) -> String {
+    format!("ulimit -l {kibibytes}; $( ((EUID)) || echo setpriv --bounding-set -ipc_lock)")
+}
+
+/// Rank 0 fills its buffer and sends it into rank 1's.
+fn pass(job: &Job, buffer: &mut [u32], seed: u32) -> Result<()> {
+    let wanted = numbers(seed, size_of_val(buffer));
+    if job.rank() == Rank(0) {
+        buffer.copy_from_slice(&wanted);
+        return job.world().send(Rank(1), Tag(0), &*buffer);
+    }
+    job.world().recv(Rank(0), Tag(0), &mut *buffer)?;
+    assert!(buffer == wanted, "message {seed} is wrong");
+    Ok(())
+}
+
+/// Maps `LARGE` bytes, at `at` unless that is null.
+fn map(at: *mut c_void, flags: i32, file: Option<&File>) -> *mut c_void {
+    let flags = flags
+        | if at.is_null() { 0 } else { libc::MAP_FIXED }
+        | if file.is_some() { 0 } else { libc::MAP_ANONYMOUS };
+    // SAFETY: `at` is null, or one of the test's own mappings.
+    let start = unsafe {
+        libc::mmap(
+            at,
+            LARGE,
+            libc::PROT_READ | libc::PROT_WRITE,
+            flags,
+            file.map_or(-1, File::as_raw_fd),
+            0,
+        )
+    };
+    assert_ne!(start, libc::MAP_FAILED);
+    start
+}
+
+/// Often enough for the registration to be kept, and then used.
+fn pass_repeatedly(
+    job: &Job,
+    start: *mut c_void,
+    seeds: &mut impl Iterator<Item = u32>,
+) -> Result<()> {
+    // SAFETY: the mapping is the test's own, and this is the only reference to it.
+    let buffer = unsafe { slice::from_raw_parts_mut(start.cast(), LARGE / 4) };
+    seeds.take(3).try_for_each(|seed| pass(job, buffer, seed))
+}
+
+#[test]
+fn conforms_on_roce() {
+    on_roce("matchwire conformance", &[]).exits(0).prints(" passed, 0 failed\n");
+}
+
+#[test]
+fn conforms_when_connecting_by_gid() {
+    let script =
+        "MATCHWIRE_VERBS_CONNECT=gid MATCHWIRE_VERBS_CONNECT_TIMEOUT=5 matchwire conformance";
+    on_roce(script, &[]).exits(0).prints(" passed, 0 failed\n");
+}
+
+#[test]
+fn conforms_on_iwarp() {
+    let ran = run_with(&["tests/rdma-vm", "--siw"], "matchwire info; matchwire conformance", &[]);
+    ran.exits(0).prints("uses siw0 port 1, iWARP, through rdma_cm").prints(" passed, 0 failed\n");
+}
+
+#[test]
+fn mpi_programs_run_on_both_components() {
+    let script = r#"export MATCHWIRE_STATS=1
+        for pml in matchwire cm; do for ranks in 2 4; do matchwire mpirun --oversubscribe -n $ranks --mca pml $pml "$1"; done; done
+        matchwire mpirun --oversubscribe -n 2 "$2""#;
+    let ran = on_roce(
+        script,
+        &[compile("exchange", &[]).as_ref(), compile("point_to_point", &[]).as_ref()],
+    );
+    ran.exits(0).require(ran.stdout == "ok\n".repeat(5), "five jobs to pass");
+    ran.require(ran.stderr.matches(" verbs: sent ").count() == 14, "every rank to use verbs");
+}
+
+#[test]
+fn settings_choose_the_port_and_wrong_ones_are_named() {
+    let script = "matchwire info
+        MATCHWIRE_VERBS_DEVICE=RXE0 MATCHWIRE_VERBS_PORT=1 MATCHWIRE_VERBS_GID_INDEX=0 matchwire info
+        for wrong in DEVICE=mlx9 PORT=2 GID_INDEX=9 GID_INDEX=x; do ! env MATCHWIRE_VERBS_$wrong matchwire bench rate; done
+        ip link set rdma0 down; sleep 1; matchwire info";
+    let ran = run_with(&["tests/rdma-vm"], script, &[]);
+    ran.exits(0)
+        .prints("uses rxe0 port 1, RoCE, through rdma_cm at 192.0.2.1")
+        .prints("GID 0 (fe80::")
+        .prints("RoCE, by GID 0");
+    ran.prints("pins 6144 KiB, and 12 KiB for each connected peer")
+        .prints("rxe0 port 1: it is down");
+    for cause in ["ask for mlx9", "ask for port 2", "it has no GID 9", "GID_INDEX is \"x\""] {
+        ran.complains(cause);
+    }
+}
+
+#[test]
+fn with_no_device_the_error_says_so() {
+    let script = r#"mount -t tmpfs none /sys/class && MATCHWIRE_BACKEND=verbs exec "$0" bench"#;
+    let ran = limited("unshare")
+        .args(["--map-root-user", "--mount", "--net", "sh", "-c", script, MATCHWIRE])
+        .run();
+    ran.fails().complains("cannot open the verbs back end: no RDMA");
+}
+
+#[test]
+fn a_registration_is_never_stale() {
+    job("", |job| {
+        let (seeds, start) = (&mut (0..), map(ptr::null_mut(), libc::MAP_PRIVATE, None));
+        // SAFETY: each acts on the test's own mapping, to which there is no reference meanwhile.
+        let changes: [&dyn Fn(); 5] = unsafe {
+            [
+                &|| _ = map(start, libc::MAP_PRIVATE, None),
+                &|| {
+                    assert_eq!(libc::syscall(libc::SYS_munmap, start, LARGE), 0);
+                    map(start, libc::MAP_PRIVATE, None);
+                },
+                &|| assert_eq!(libc::madvise(start.byte_add(8192), 4096, libc::MADV_DONTNEED), 0),
+                &|| {
+                    let (other, flags) = (
+                        map(ptr::null_mut(), libc::MAP_PRIVATE, None),
+                        libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED,
+                    );
+                    assert_eq!(libc::mremap(start, LARGE, LARGE, flags, other), other);
+                    map(start, libc::MAP_PRIVATE, None);
+                },
+                // The child shares the pages until the launcher ends it.
+                &|| {
+                    if libc::fork() == 0 {
+                        libc::pause();
+                    }
+                },
+            ]
+        };
+        for change in changes {
+            pass_repeatedly(job, start, seeds)?;
+            change();
+        }
+        pass_repeatedly(job, start, seeds)?;
+
+        let file = tempfile::tempfile_in("/dev/shm").unwrap();
+        for flags in [libc::MAP_SHARED, libc::MAP_PRIVATE] {
+            map(start, flags, Some(&file));
+            for _ in 0..2 {
+                file.set_len(0).and_then(|()| file.set_len(LARGE as u64)).unwrap();
+                pass_repeatedly(job, start, seeds)?;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_reused_buffer_is_registered_twice_and_no_more() {
+    let ran = job("MATCHWIRE_LOG=mtl_verbs=trace", |job| {
+        let mut buffer = vec![0; LARGE / 4];
+        (0..20).try_for_each(|seed| pass(job, &mut buffer, seed))
+    });
+    ran.inspect(|ran| {
+        _ = ran.require(
+            ran.stderr.matches("registered bytes=").count() == 4,
+            "two registrations on each rank",
+        )
+    });
+}
+
+#[test]
+fn a_message_longer_than_the_device_takes_is_split() {
+    job("", |job| pass(job, &mut vec![0; (17 << 20) / 4], 1));
+}
+
+#[test]
+fn memory_that_cannot_be_registered_still_moves() {
+    let ran = job(
+        &format!("export MATCHWIRE_LOG=mtl_verbs=debug; {}", with_locked_memory(8192)),
+        |job| {
+            pass(job, &mut vec![0; (9 << 20) / 4], 1)?;
+
+            static READ_ONLY: [u8; LARGE] = [7; _];
+            if job.rank() == Rank(0) {
+                return job.world().send(Rank(1), Tag(0), &READ_ONLY);
+            }
+            assert!(job.world().recv_vec::<u8>(Rank(0), Tag(0))?.1 == READ_ONLY);
+            Ok(())
+        },
+    );
+    ran.inspect(|ran| {
+        _ = ran
+            .complains("will be copied")
+            .complains("Cannot allocate memory")
+            .complains("Bad address")
+    });
+}
+
+#[test]
+fn too_little_locked_memory_is_named_with_its_cure() {
+    let ran = on_roce(&format!("{} matchwire bench rate", with_locked_memory(64)), &[]);
+    ran.fails().complains("locked memory is limited to 64 KiB, and `ulimit -l` raises that");
+}
+
+#[test]
+fn a_peer_that_computes_past_the_connect_timeout_is_not_dead() {
+    job("MATCHWIRE_VERBS_CONNECT=gid MATCHWIRE_VERBS_CONNECT_TIMEOUT=2", |job| {
+        thread::sleep(Duration::from_secs(5 * u64::from(job.rank().0)));
+        pass(job, &mut [0; 2], 1)
+    });
+}
+
+/// By GID no kernel says goodbye, so it is a work completion in error that tells.
+#[test]
+fn a_peer_that_vanishes_fails_its_requests_with_the_cause() {
+    job("MATCHWIRE_VERBS_CONNECT=gid", |job| {
+        pass(job, &mut [0; 2], 1)?;
+        if job.rank() == Rank(1) {
+            process::exit(0);
+        }
+        let error = job.world().recv(Rank(1), Tag(0), &mut [0_u8]).unwrap_err().to_string();
+        assert!(
+            error.starts_with("rank 1 is gone") && error.ends_with("retry counter exceeded"),
+            "{error}"
+        );
+        Ok(())
+    });
+}
