@@ -16,6 +16,7 @@ mod fields;
 mod link;
 mod matcher;
 mod mtl;
+mod pace;
 mod wire;
 
 pub use bits::{MatchBits, Pattern, Peer};
@@ -28,3 +29,4 @@ pub use mtl::{
     Cancel, Completion, Message, Mtl, Progress, RequestId, SendMode, Started, Status, Token,
     Traffic,
 };
+pub use pace::Pace;

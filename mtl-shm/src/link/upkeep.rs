@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use mtl_core::{Link, Peer};
+use mtl_core::{Link, Pace, Peer};
 use rustix::io::Errno;
 
 use super::{ShmLink, Standing};
@@ -16,17 +16,13 @@ use crate::segment::Segment;
 /// A spinning process looks for new peers once in this many polls. One that polls rarely does so
 /// whenever the kernel's coarse clock has ticked, every few milliseconds.
 const POLLS_PER_UPKEEP: u32 = 4096;
-/// This many idle polls in one tick show that a rank spins, and it then reads the clock this seldom.
-const IDLE_POLLS_PER_CLOCK: u32 = 16;
 const ROLL_CALL_NANOS: i64 = 200_000_000;
 
 const ENDED: &str = "it has ended or left the job";
 
 #[derive(Default)]
 pub(super) struct Upkeep {
-    polls_left: u32,
-    idle_polls: u32,
-    last_tick: i64,
+    pace: Pace,
     next_roll_call: i64,
     watched: Vec<Peer>,
     leaving: Vec<(Peer, Arc<str>)>,
@@ -47,15 +43,7 @@ fn coarse_nanos() -> i64 {
 impl Upkeep {
     #[inline]
     pub fn is_due(&mut self, polls: u32, idle: bool) -> bool {
-        self.polls_left = self.polls_left.saturating_sub(polls);
-        // A call that stands for more than one poll comes after a frame.
-        let idle_polls = if polls > 1 { 0 } else { self.idle_polls };
-        let reads_clock = idle
-            && (idle_polls < IDLE_POLLS_PER_CLOCK
-                || idle_polls.is_multiple_of(IDLE_POLLS_PER_CLOCK));
-        let has_ticked = reads_clock && coarse_nanos() != self.last_tick;
-        self.idle_polls = if has_ticked { 0 } else { idle_polls.wrapping_add(1) };
-        self.polls_left == 0 || has_ticked
+        self.pace.is_due(polls - 1, idle, coarse_nanos)
     }
 }
 
@@ -67,7 +55,7 @@ impl ShmLink {
             self.upkeep.next_roll_call = now + ROLL_CALL_NANOS;
             self.call_the_roll();
         }
-        if std::mem::replace(&mut self.upkeep.last_tick, now) != now {
+        if self.upkeep.pace.done_at(now) {
             self.lanes.review();
         }
 
@@ -82,7 +70,7 @@ impl ShmLink {
             |peer| self.lanes.iter().any(|lane| lane.peer == peer && lane.reader.peek().is_some());
         let drained =
             self.upkeep.leaving.iter().position(|&(peer, _)| collected_all && !has_frame(peer));
-        self.upkeep.polls_left = if drained.is_some() { 0 } else { POLLS_PER_UPKEEP };
+        self.upkeep.pace.again_in(if drained.is_some() { 0 } else { POLLS_PER_UPKEEP });
         if let Some(at) = drained {
             let (peer, cause) = self.upkeep.leaving.swap_remove(at);
             self.release(peer);
@@ -118,7 +106,7 @@ impl ShmLink {
         if self.neighbour(peer).standing == Standing::Watched {
             self.neighbour(peer).standing = Standing::Leaving;
             self.upkeep.leaving.push((peer, cause.into()));
-            self.upkeep.polls_left = 0;
+            self.upkeep.pace.again_in(0);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Our own pinned memory: a pool for the process, and a berth for each connection.
 
-use std::io;
 use std::sync::atomic::Ordering;
+use std::{io, mem};
 
 use mtl_core::Remote;
 use rustix::process::{Resource, getrlimit};
@@ -14,6 +14,9 @@ const MOST_SEND_BUFFERS: usize = 256;
 const FEWEST_SEND_BUFFERS: usize = 4;
 /// The pool has this many receive buffers for each send buffer.
 const RECEIVES_PER_SEND: usize = 2;
+
+/// A connection that breaks in mid-packet can take a buffer with it.
+const SLACK: usize = 4;
 
 /// A berth holds one receive buffer, so that every connection is sure of one credit, and then
 /// the words that credit is written to and from.
@@ -54,21 +57,22 @@ pub struct Buffers {
     free_sends: Vec<usize>,
     /// Receive buffers that have been read, and are not yet posted again.
     pub spent: Vec<usize>,
+    /// How many receive buffers of the pool have ever been posted.
+    circulating: usize,
 }
 
 impl Buffers {
     pub fn new(spec: &QueuePairSpec, size: PoolSize, most_berths: usize) -> io::Result<Self> {
-        let mut buffers = Self {
+        Ok(Self {
             size,
             pool: Pinned::new(&spec.domain, (size.receives + size.sends) * packet::LEN, 0)?,
             berths: Vec::new(),
             most_berths,
             vacant_berths: Vec::new(),
             free_sends: (size.receives..size.receives + size.sends).collect(),
-            spent: (0..size.receives).collect(),
-        };
-        buffers.post_spent(spec)?;
-        Ok(buffers)
+            spent: Vec::new(),
+            circulating: 0,
+        })
     }
 
     pub fn pool_len(&self) -> usize {
@@ -89,6 +93,16 @@ impl Buffers {
         let (memory, offset) = self.place(receive);
         // SAFETY: the buffer goes back to the device only through `post_spent`, which takes `&mut self`.
         unsafe { memory.bytes(offset, len.min(packet::LEN)) }
+    }
+
+    /// Posts more of the pool, if all but `spare` of it has been given out as credit. The queue
+    /// goes round its buffers in turn, so the fewer it has, the more of them stay in the cache.
+    pub fn cover_credit(&mut self, spec: &QueuePairSpec, spare: u32) {
+        let needed = self.size.receives.min(self.size.receives - spare as usize + SLACK);
+        if needed > self.circulating {
+            self.spent.extend(mem::replace(&mut self.circulating, needed)..needed);
+            self.post_spent(spec).expect("the receive queue has room for every buffer");
+        }
     }
 
     pub fn post_spent(&mut self, spec: &QueuePairSpec) -> io::Result<()> {

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::Poll;
 
-use mtl_core::{Error, Event, Link, Peer, Piece, Region, Remote, Result};
+use mtl_core::{Error, Event, Link, Pace, Peer, Piece, Region, Remote, Result};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use self::buffers::{BERTH_LEN, Buffers, PoolSize};
@@ -26,8 +26,9 @@ const DEPTH: usize = 128;
 const TOTAL_DEPTH: usize = 4096;
 /// Room in the receive queue is made for twice the job, or for this many connections.
 const FEWEST_CONNECTIONS: usize = 512;
-/// Upkeep comes when the clock has ticked, or after this many polls. An idle one counts as 16.
-const POLLS_PER_UPKEEP: u32 = 256;
+/// Upkeep comes once in this many polls, or in the second many while a peer is being connected.
+const POLLS_PER_UPKEEP: u32 = 4096;
+const POLLS_WHILE_CONNECTING: u32 = 16;
 const HEARTBEAT_MILLISECONDS: i64 = 1000;
 
 /// The memory that a link pins, for `matchwire info`.
@@ -48,8 +49,7 @@ pub struct VerbsLink {
     traffic: Traffic,
     address: Address,
     eager_limit: usize,
-    polls_to_upkeep: u32,
-    last_tick: i64,
+    pace: Pace,
     next_heartbeat: i64,
     is_closing: bool,
 }
@@ -107,8 +107,7 @@ impl VerbsLink {
                 port.longest_message,
             ),
             eager_limit: config.eager_limit,
-            polls_to_upkeep: 0,
-            last_tick: 0,
+            pace: Pace::default(),
             next_heartbeat: 0,
             is_closing: false,
         })
@@ -124,12 +123,14 @@ impl VerbsLink {
     /// Makes connections, and tests those that are made.
     #[cold]
     fn keep_up(&mut self) {
-        self.polls_to_upkeep = POLLS_PER_UPKEEP;
         let now = coarse_milliseconds();
+        self.pace.done_at(now);
+        self.pace.again_in(if self.traffic.unconnected > 0 {
+            POLLS_WHILE_CONNECTING
+        } else {
+            POLLS_PER_UPKEEP
+        });
         let Self { connector: Some(connector), traffic, .. } = self else { return };
-        if now == std::mem::replace(&mut self.last_tick, now) && traffic.unconnected == 0 {
-            return;
-        }
         traffic.departed.drain(..).for_each(|peer| connector.forget(peer));
         connector.poll(traffic);
         while let Some((peer, address)) = traffic.wanted.pop() {
@@ -221,9 +222,11 @@ impl Link for VerbsLink {
     #[inline]
     fn poll(&mut self) -> Option<Event<'_>> {
         let has_event = self.traffic.prepare_event();
-        self.polls_to_upkeep = self.polls_to_upkeep.saturating_sub(if has_event { 1 } else { 16 });
-        if self.polls_to_upkeep == 0 || (!has_event && coarse_milliseconds() != self.last_tick) {
+        if self.pace.is_due(0, !has_event, coarse_milliseconds) || !self.traffic.wanted.is_empty() {
             self.keep_up();
+        }
+        if self.traffic.reading.is_none() && self.traffic.arrivals.is_empty() {
+            return None;
         }
         self.traffic.next_event()
     }
@@ -236,6 +239,7 @@ impl Link for VerbsLink {
             return Poll::Pending;
         }
         self.connector = None;
+        self.traffic.wanted.clear();
         self.traffic.disconnect_all();
         Poll::Ready(())
     }

@@ -98,6 +98,7 @@ impl Traffic {
     }
 
     /// Posts the buffers that have been read, and gives their senders the credit.
+    #[inline(never)]
     fn repay(&mut self) {
         self.buffers.post_spent(&self.spec).expect("the receive queue has room for every buffer");
         for peer in self.repaid.drain(..) {
@@ -112,7 +113,7 @@ impl Traffic {
         self.owing = owing;
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn next_event(&mut self) -> Option<Event<'_>> {
         while self.reading.is_none() {
             let (from, arrival) = self.arrivals.pop_front()?;
@@ -152,6 +153,7 @@ impl Traffic {
             connection.note_grant(granted);
             if is_last {
                 connection.widen(&mut self.spare_credit);
+                self.buffers.cover_credit(&self.spec, self.spare_credit);
             }
         }
     }

@@ -246,6 +246,7 @@ impl Host for Traffic {
         self.peers_by_queue_pair.insert(wire.queue_pair.number(), peer);
         self.neighbour(peer).standing =
             Standing::Connected(Box::new(Connection::new(wire, &mut self.spare_credit)));
+        self.buffers.cover_credit(&self.spec, self.spare_credit);
         // The peer sends nothing until it has this credit, so no packet comes before we know whose it is.
         self.owing.push(peer);
     }
