@@ -85,8 +85,8 @@ pub trait Link {
     /// Takes a frame, or returns `false` if there is no room for it now.
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool;
 
-    /// Sets all that has been taken on its way. The engine calls it after each run of frames,
-    /// before it reports any of them as sent, so a link can make one doorbell of a run.
+    /// Sets all that has been taken on its way. The engine calls it after each run of frames and
+    /// registrations, before it returns to its caller, so a link can make one doorbell of a run.
     #[inline]
     fn flush(&mut self) {}
 
@@ -94,6 +94,13 @@ pub trait Link {
     /// with others. It must be `false` for the first to a peer after each poll.
     #[inline]
     fn prefers_to_batch(&self, _to: Peer, _message_len: usize) -> bool {
+        false
+    }
+
+    /// Whether the next event is a frame that came with the last one. The engine then handles it
+    /// before it answers either, so that the answers share a doorbell too.
+    #[inline]
+    fn is_mid_batch(&self) -> bool {
         false
     }
 
@@ -114,7 +121,8 @@ pub trait Link {
     fn deregister(&mut self, _region: usize) {}
 
     /// Starts to copy a range of `region` to the same range of the peer's memory, and returns how
-    /// much of it there was room for now. Frames that are sent later arrive after the bytes. Once
+    /// much of it there was room for now. Frames that are sent later arrive after the bytes, and earlier
+    /// ones may. Once
     /// a whole range has been taken, an [`Event::Put`] follows unless the peer is lost.
     #[inline]
     fn put(&mut self, _region: usize, _target: Remote, _range: Range<usize>) -> usize {

@@ -41,7 +41,7 @@ pub fn frame_len(header_words: usize, payload_len: usize) -> usize {
 }
 
 /// `room` must be as long as `frame_len` says.
-#[inline]
+#[inline(always)]
 pub fn write_frame(room: &mut [u8], header: &[u64], payload: Piece<'_>) {
     let (lengths, rest) = room.split_at_mut(WORD);
     lengths.copy_from_slice(&(payload.len() as u64 | (header.len() as u64) << 32).to_le_bytes());
@@ -51,7 +51,7 @@ pub fn write_frame(room: &mut [u8], header: &[u64], payload: Piece<'_>) {
 }
 
 /// The header and the payload of the frame that `bytes` start with, or `None` if it is malformed.
-#[inline]
+#[inline(always)]
 pub fn read_frame(bytes: &[u8]) -> Option<(&[u64], &[u8])> {
     let (&lengths, rest) = bytes.split_first_chunk()?;
     let lengths = u64::from_le_bytes(lengths);

@@ -141,6 +141,11 @@ impl Link for AnyLink {
         delegate!(self, link => link.prefers_to_batch(to, message_len))
     }
 
+    #[inline(always)]
+    fn is_mid_batch(&self) -> bool {
+        delegate!(self, link => link.is_mid_batch())
+    }
+
     unsafe fn register(&mut self, peer: Peer, memory: *mut [u8]) -> Option<Region> {
         // SAFETY: the caller's promise.
         unsafe { delegate!(self, link => link.register(peer, memory)) }

@@ -311,7 +311,10 @@ impl<L: Link> Mtl for Engine<L> {
     fn progress(&mut self) -> Progress {
         if self.state.completions.is_empty() {
             let taken = self.take_event();
-            let flushed = self.flush_outboxes();
+            let answers_can_wait = matches!(taken, Taken::Handled)
+                && self.link.is_mid_batch()
+                && self.state.completions.is_empty();
+            let flushed = !answers_can_wait && self.flush_outboxes();
             match taken {
                 Taken::Received(token, status) => {
                     return Progress::Completed(Completion { token, result: Ok(status) });

@@ -186,19 +186,25 @@ impl Link for VerbsLink {
         packet::LONGEST_PAYLOAD
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
         self.traffic.send(to, header, payload)
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) {
         self.traffic.ring();
+        self.traffic.registry.is_checked = false;
     }
 
     #[inline]
     fn prefers_to_batch(&self, to: Peer, message_len: usize) -> bool {
         message_len <= packet::LEN / 8 && self.traffic.has_rung_since_poll(to)
+    }
+
+    #[inline]
+    fn is_mid_batch(&self) -> bool {
+        self.traffic.is_mid_packet()
     }
 
     /// A payload that fits one packet is sooner copied.

@@ -37,17 +37,30 @@ pub struct Reading {
 
 impl Traffic {
     /// Takes some completions from the device. Returns whether there may be more.
-    #[inline]
+    #[inline(always)]
     pub fn take_completions(&mut self) -> bool {
-        let Self { spec, neighbours, peers_by_queue_pair, buffers, arrivals, send_room, .. } = self;
+        let Self {
+            spec,
+            neighbours,
+            peers_by_queue_pair,
+            last_sender,
+            buffers,
+            arrivals,
+            send_room,
+            ..
+        } = self;
         spec.completions.poll(|Finished { id, queue_pair, result }| {
             if id & SEND_ID == 0 {
                 let buffer = id as usize;
-                match (peers_by_queue_pair.get(&queue_pair), result) {
-                    (Some(&from), Ok(len)) => {
+                if last_sender.is_none_or(|(last, _)| last != queue_pair) {
+                    *last_sender =
+                        peers_by_queue_pair.get(&queue_pair).map(|&peer| (queue_pair, peer));
+                }
+                match (*last_sender, result) {
+                    (Some((_, from)), Ok(len)) => {
                         return arrivals.push_back((from, Arrival::Packet { buffer, len }));
                     }
-                    (Some(&from), Err(cause)) => {
+                    (Some((_, from)), Err(cause)) => {
                         arrivals.push_back((from, Arrival::Failure(cause)))
                     }
                     (None, _) => {}
@@ -74,12 +87,16 @@ impl Traffic {
         })
     }
 
-    /// Finishes with the last event, and returns whether there is another.
     #[inline]
+    pub fn is_mid_packet(&self) -> bool {
+        matches!(self.reading, Some(Reading { arrival: Arrival::Packet { len, .. }, at, .. }) if at < len)
+    }
+
+    /// Finishes with the last event, and returns whether there is another.
+    #[inline(always)]
     pub fn prepare_event(&mut self) -> bool {
         self.polls += 1;
-        if matches!(self.reading, Some(Reading { arrival: Arrival::Packet { len, .. }, at, .. }) if at < len)
-        {
+        if self.is_mid_packet() {
             return true;
         }
         if let Some(Reading { from, arrival: Arrival::Packet { buffer, .. }, .. }) =
@@ -113,7 +130,7 @@ impl Traffic {
         self.owing = owing;
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn next_event(&mut self) -> Option<Event<'_>> {
         while self.reading.is_none() {
             let (from, arrival) = self.arrivals.pop_front()?;
@@ -144,7 +161,7 @@ impl Traffic {
         Some(Event::Frame { from: *from, header, payload })
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_prefix(&mut self, from: Peer, buffer: usize, len: usize) {
         if let Some((connection, _)) = connection(&mut self.neighbours, from)
             && let Some(Prefix { granted, is_last }) =

@@ -18,6 +18,8 @@ const OWN_FRAMES: usize = 64;
 /// Puts are split here or at the device's limit, so that packets need not wait long behind one.
 const LONGEST_PUT: usize = 64 << 20;
 
+const MOST_OVERTAKING: usize = 512 << 10;
+
 /// What has been taken for one peer since the last doorbell.
 #[derive(Default)]
 pub struct Staging {
@@ -25,12 +27,14 @@ pub struct Staging {
     batch: Batch,
     /// The send buffer that is being filled, and how far.
     open: Option<(usize, usize)>,
+    /// The bytes that have been put since it was opened.
+    overtaken_by: usize,
     /// The buffers of inline sends, which are free once they are posted.
     inline: Vec<usize>,
 }
 
 impl Traffic {
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
         let len = packet::frame_len(header.len(), payload.len());
         let open = self
@@ -66,21 +70,34 @@ impl Traffic {
     }
 
     /// Readies the batch for one more work request to `to`, if there is room for it.
-    #[inline]
+    #[inline(always)]
     fn make_room(&mut self, to: Peer) -> bool {
+        if self.staging.peer.is_some() {
+            self.settle_for(to);
+        }
+        let has_room = self.has_room(to, 1);
+        self.staging.peer = self.staging.peer.or(has_room.then_some(to));
+        has_room
+    }
+
+    /// Ends the open packet, and the whole batch if it is another peer's.
+    #[inline(never)]
+    fn settle_for(&mut self, to: Peer) {
         if self.staging.peer == Some(to) {
             self.close_packet(to);
         } else {
             self.ring();
         }
-        let has_room = self.send_room > 0
-            && connection(&mut self.neighbours, to)
-                .is_some_and(|(it, _)| it.in_flight.len() < self.spec.depth);
-        self.staging.peer = self.staging.peer.or(has_room.then_some(to));
-        has_room
     }
 
-    #[inline]
+    #[inline(always)]
+    fn has_room(&mut self, to: Peer, requests: usize) -> bool {
+        self.send_room >= requests
+            && connection(&mut self.neighbours, to)
+                .is_some_and(|(it, _)| it.in_flight.len() + requests <= self.spec.depth)
+    }
+
+    #[inline(always)]
     fn open_packet(&mut self, to: Peer) -> Option<(usize, usize)> {
         let has_room = self.make_room(to);
         let (connection, berth) = connection(&mut self.neighbours, to).filter(|_| has_room)?;
@@ -89,10 +106,11 @@ impl Traffic {
         }
         let buffer = connection.has_credit().then(|| self.buffers.take_send())??;
         connection.spend_credit();
+        self.staging.overtaken_by = 0;
         Some((buffer, packet::PREFIX))
     }
 
-    #[inline]
+    #[inline(always)]
     fn close_packet(&mut self, to: Peer) {
         let Some((buffer, len)) = self.staging.open.take() else { return };
         let (connection, _) =
@@ -108,7 +126,7 @@ impl Traffic {
     }
 
     /// Asks for a completion only if somebody waits for it, or for what it would free.
-    #[inline]
+    #[inline(always)]
     fn stage(&mut self, to: Peer, transfer: Transfer, span: Span, holds: Holds, is_awaited: bool) {
         let (connection, _) = connection(&mut self.neighbours, to).expect("there was room");
         connection.in_flight.push_back(holds);
@@ -150,14 +168,19 @@ impl Traffic {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_rung_since_poll(&self, peer: Peer) -> bool {
         matches!(&self.neighbours[peer.index()], Some(Neighbour { standing: Standing::Connected(it), .. }) if it.rung_at == self.polls)
     }
 
     pub fn put(&mut self, region: usize, target: Remote, range: Range<usize>) -> usize {
         let peer = self.loans[region].peer;
-        if !self.make_room(peer) {
+        // The open packet waits behind a few short puts, so that their notices share it.
+        self.staging.overtaken_by += range.len();
+        let overtakes = self.staging.peer == Some(peer)
+            && self.staging.overtaken_by <= MOST_OVERTAKING
+            && self.has_room(peer, 2);
+        if !overtakes && !self.make_room(peer) {
             return 0;
         }
         let (loan, len) = (&self.loans[region], range.len().min(self.longest_put).min(LONGEST_PUT));

@@ -44,6 +44,8 @@ pub struct Traffic {
     pub neighbours: Vec<Option<Neighbour>>,
     peers_by_id: HashMap<LinkId, Peer>,
     pub peers_by_queue_pair: HashMap<u32, Peer>,
+    /// The entry of that map that was last looked up.
+    pub last_sender: Option<(u32, Peer)>,
     pub buffers: Buffers,
     pub loans: Slab<Loan>,
     pub registry: Registry,
@@ -84,6 +86,7 @@ impl Traffic {
             neighbours: Vec::new(),
             peers_by_id: HashMap::new(),
             peers_by_queue_pair: HashMap::new(),
+            last_sender: None,
             buffers,
             loans: Slab::new(),
             registry,
@@ -162,6 +165,7 @@ impl Traffic {
         match mem::replace(&mut self.neighbour(peer).standing, Standing::Gone) {
             Standing::Connected(connection) => {
                 self.peers_by_queue_pair.remove(&connection.wire.queue_pair.number());
+                self.last_sender = None;
                 self.spare_credit += connection.shared_credit();
                 self.send_room += connection.in_flight.len();
                 let Connection { wire, in_flight, .. } = *connection;
@@ -197,7 +201,7 @@ impl Traffic {
 }
 
 /// A peer's connection and its berth. It takes the one field, so that the others stay free.
-#[inline]
+#[inline(always)]
 pub fn connection(
     neighbours: &mut [Option<Neighbour>],
     peer: Peer,

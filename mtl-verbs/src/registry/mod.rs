@@ -27,6 +27,8 @@ pub struct Registry {
     /// Buffers that were used once. Watching costs more than registering, so it waits for reuse.
     sightings: HashSet<Range<usize>>,
     changes_seen: u64,
+    /// Nothing kept is stale for the buffers of this run of the engine, which were all mapped before it.
+    pub is_checked: bool,
     uses: u64,
     most_kept: usize,
     is_fork_safe: bool,
@@ -40,6 +42,7 @@ impl Registry {
             kept: BTreeMap::new(),
             sightings: HashSet::new(),
             changes_seen: 0,
+            is_checked: false,
             uses: 0,
             most_kept: MOST_KEPT.min(device_limit / 4),
             is_fork_safe: verbs::is_fork_safe(),
@@ -70,12 +73,14 @@ impl Registry {
             return None;
         }
         self.uses += 1;
-        let is_up_to_date =
-            !self.kept.is_empty() && Monitor::get().is_ok_and(Monitor::is_up_to_date);
-        self.drop_stale();
+        if !self.is_checked {
+            self.is_checked =
+                !self.kept.is_empty() && Monitor::get().is_ok_and(Monitor::is_up_to_date);
+            self.drop_stale();
+        }
         if let Some((_, kept)) = self.kept.range_mut(..=memory.start).next_back()
             && kept.end >= memory.end
-            && is_up_to_date
+            && self.is_checked
         {
             kept.last_use = self.uses;
             return Some(Arc::clone(&kept.registration));

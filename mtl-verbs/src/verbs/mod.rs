@@ -19,6 +19,7 @@ pub use memory::{Mapping, Pinned, Registration, Span, blame_limit};
 pub use queue_pair::{Batch, QueuePair, QueuePairSpec, Transfer};
 pub use queues::{CompletionQueue, Finished, SharedQueue};
 
+#[cold]
 fn failure(doing: &str, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {doing}: {error}"))
 }
@@ -29,7 +30,7 @@ pub fn made<T>(doing: &str, object: *mut T) -> io::Result<NonNull<T>> {
 }
 
 /// For calls that return an error number, or -1 and set `errno`.
-#[inline]
+#[inline(always)]
 pub fn done(doing: &str, code: c_int) -> io::Result<()> {
     match code {
         0 => Ok(()),

@@ -117,7 +117,7 @@ impl QueuePair {
     /// # Safety
     ///
     /// Each span that is not inline is the device's until its work has completed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&self, batch: &mut Batch) -> io::Result<()> {
         let mut chain = ptr::null_mut();
         for (request, span) in batch.0.iter_mut().rev() {
@@ -188,7 +188,7 @@ impl Batch {
         self.0.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         wr_id: u64,

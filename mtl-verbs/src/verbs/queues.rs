@@ -50,7 +50,7 @@ impl CompletionQueue {
     }
 
     /// Takes some completions, and returns whether there may be more.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, mut take: impl FnMut(Finished)) -> bool {
         let mut completions = [const { MaybeUninit::<sys::ibv_wc>::uninit() }; BATCH];
         // SAFETY: every provider has this function, which writes as many entries as it says.
