@@ -26,6 +26,8 @@ pub struct Registry {
     kept: BTreeMap<usize, Kept>,
     /// Buffers that were used once. Watching costs more than registering, so it waits for reuse.
     sightings: HashSet<Range<usize>>,
+    /// The mappings that were last found fit to watch, while nothing in them has changed.
+    watched: Range<usize>,
     changes_seen: u64,
     /// Nothing kept is stale for the buffers of this run of the engine, which were all mapped before it.
     pub is_checked: bool,
@@ -41,6 +43,7 @@ impl Registry {
         Self {
             kept: BTreeMap::new(),
             sightings: HashSet::new(),
+            watched: 0..0,
             changes_seen: 0,
             is_checked: false,
             uses: 0,
@@ -115,7 +118,11 @@ impl Registry {
             && let Some(change) =
                 Monitor::get().ok().and_then(|monitor| monitor.next_change(&mut self.changes_seen))
         {
-            self.kept.retain(|&start, kept| kept.end <= change.start || change.end <= start);
+            let is_spared = |start, end| end <= change.start || change.end <= start;
+            self.kept.retain(|&start, kept| is_spared(start, kept.end));
+            if !is_spared(self.watched.start, self.watched.end) {
+                self.watched = 0..0;
+            }
         }
     }
 
@@ -133,9 +140,17 @@ impl Registry {
 
     fn watch(&mut self, memory: &Range<usize>) -> bool {
         let Ok(monitor) = Monitor::get() else { return false };
+        if self.is_checked
+            && !self.kept.is_empty()
+            && self.watched.start <= memory.start
+            && memory.end <= self.watched.end
+        {
+            return true;
+        }
         // With nothing kept, the changes so far concern nobody.
         while self.kept.is_empty() && monitor.next_change(&mut self.changes_seen).is_some() {}
-        monitor.watch(memory)
+        self.watched = monitor.watch(memory).unwrap_or(0..0);
+        !self.watched.is_empty()
     }
 
     fn keep(&mut self, memory: Range<usize>, registration: &Arc<Registration>) {

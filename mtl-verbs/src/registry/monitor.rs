@@ -126,23 +126,23 @@ impl Monitor {
         }
     }
 
-    /// Starts to report changes to `memory`, and returns whether it can. It cannot where a file
+    /// Starts to report changes to `memory`, and returns all that this covers. It cannot where a file
     /// lies behind the memory, since another process could replace those pages.
-    pub fn watch(&self, memory: &Range<usize>) -> bool {
-        let Ok(maps) = fs::read("/proc/self/maps") else { return false };
-        let mut covered = memory.start;
+    pub fn watch(&self, memory: &Range<usize>) -> Option<Range<usize>> {
+        let maps = fs::read("/proc/self/maps").ok()?;
+        let mut covered = memory.start..memory.start;
         for (pages, is_private) in String::from_utf8_lossy(&maps).lines().filter_map(parse_mapping)
         {
             // Whole mappings, so that none is split.
-            if covered < memory.end
-                && pages.contains(&covered)
+            if covered.end < memory.end
+                && pages.contains(&covered.end)
                 && is_private
                 && self.register(pages.clone()).is_ok()
             {
-                covered = pages.end;
+                covered = covered.start.min(pages.start)..pages.end;
             }
         }
-        covered >= memory.end
+        (covered.end >= memory.end).then_some(covered)
     }
 
     /// Whether every change so far is in the log. Another thread's `munmap` frees the addresses
