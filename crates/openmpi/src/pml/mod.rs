@@ -257,8 +257,7 @@ unsafe fn start_send(
         .map(|()| None);
     }
     // SAFETY: the caller's buffer, and the request that the pool will give next.
-    with(|transport| unsafe {
-        let (data, token) =
+    with(#[inline(always)] |transport| unsafe { let (data, token) =
             (transport.buffer(memory)?.for_send(), Request::token(transport.requests.next()));
         let Started::Pending(id) =
             transport.isend(comm, to, tag, data, ompi::send_mode(mode), token).map_err(code)?

@@ -55,8 +55,8 @@ unsafe impl Send for Pool {}
 
 impl Pool {
     /// A request that holds a reference to `comm`, so that its context is not reused meanwhile.
-    #[inline]
-    pub fn take(&mut self, comm: &Communicator) -> *mut Request {
+    #[inline(always)]
+pub fn take(&mut self, comm: &Communicator) -> *mut Request {
         let request = self.next();
         self.spare.pop();
         comm.object.retain();
@@ -66,15 +66,15 @@ impl Pool {
     }
 
     /// The request that `take` gives next.
-    #[inline]
-    pub fn next(&mut self) -> *mut Request {
+    #[inline(always)]
+pub fn next(&mut self) -> *mut Request {
         self.spare.last().copied().unwrap_or_else(|| self.grow()).as_ptr()
     }
 
     /// The request of a send that has already ended. One serves for all of them, unless threads
     /// could set its callback at the same time.
-    #[inline]
-    pub fn completed(&mut self, comm: &Communicator) -> *mut Request {
+    #[inline(always)]
+pub fn completed(&mut self, comm: &Communicator) -> *mut Request {
         self.shared_completed.map_or_else(|| self.new_completed(comm), NonNull::as_ptr)
     }
 
@@ -109,8 +109,8 @@ impl Pool {
     /// # Safety
     ///
     /// The request must come from `take`, not be pending, and be used by nobody from now on.
-    #[inline]
-    pub unsafe fn give_back(&mut self, request: *mut Request) -> *mut Object {
+    #[inline(always)]
+pub unsafe fn give_back(&mut self, request: *mut Request) -> *mut Object {
         // SAFETY: the caller's promise.
         unsafe {
             (*request).mpi.reset();
