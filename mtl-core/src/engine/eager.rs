@@ -151,7 +151,7 @@ impl State {
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn hold_eager(
         &mut self,
         peer: Peer,

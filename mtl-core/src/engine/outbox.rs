@@ -50,7 +50,6 @@ pub(super) enum Step {
     Finished,
 }
 
-#[derive(Default)]
 pub(super) struct Outbox {
     /// Answers to the peer. They go first, so that a backlog here holds up nothing there.
     pub answers: VecDeque<Header>,
@@ -63,6 +62,16 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    /// With room for the credit that small messages cause, so that they never allocate.
+    pub fn new() -> Self {
+        Self {
+            answers: VecDeque::with_capacity(2),
+            ordered: VecDeque::new(),
+            pulled: VecDeque::new(),
+            listed: false,
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.answers.is_empty() && self.ordered.is_empty() && self.pulled.is_empty()
     }
@@ -137,7 +146,9 @@ impl<L: Link> Engine<L> {
         let peer = self.state.peers.alive(to)?;
         let is_held_up =
             !peer.outbox.ordered.is_empty() || peer.credit.bytes < credit::cost(status.len);
-        if is_held_up && !self.link.prefers_to_batch(to, status.len) {
+        let is_batching =
+            peer.outbox.ordered.len() < BURST && self.link.prefers_to_batch(to, status.len);
+        if is_held_up && !is_batching {
             self.advance();
         }
         self.state.peers.alive(to)?.count_sent(status.len);

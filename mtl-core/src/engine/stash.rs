@@ -6,11 +6,11 @@ const CLASSES: usize = 64;
 /// The most bytes that are kept for reuse.
 const MOST_SPARE: usize = 1 << 20;
 
-/// A message up to this length lies in its envelope's own cache lines.
-const INLINE: usize = 24;
+/// A message up to this length lies where the vector would, in its envelope's cache line.
+const INLINE: usize = 15;
 
 pub(super) enum Stash {
-    Inline { len: usize, bytes: [u8; INLINE] },
+    Inline { len: u8, bytes: [u8; INLINE] },
     Heap(Vec<u8>),
 }
 
@@ -18,7 +18,7 @@ impl Stash {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         match self {
-            Self::Inline { len, bytes } => &bytes[..*len],
+            Self::Inline { len, bytes } => &bytes[..usize::from(*len)],
             Self::Heap(bytes) => bytes,
         }
     }
@@ -27,8 +27,8 @@ impl Stash {
     pub fn extend(&mut self, more: &[u8]) {
         match self {
             Self::Inline { len, bytes } => {
-                bytes[*len..][..more.len()].copy_from_slice(more);
-                *len += more.len();
+                bytes[usize::from(*len)..][..more.len()].copy_from_slice(more);
+                *len += more.len() as u8;
             }
             Self::Heap(bytes) => bytes.extend_from_slice(more),
         }

@@ -24,15 +24,16 @@ pub(super) struct Buckets {
     firsts: HashTable<u32>,
     members: Vec<Member>,
     hasher: DefaultHashBuilder,
+    /// Where `first` last found a slot, which is usually the next to be removed.
+    last_found: usize,
 }
 
 impl Buckets {
     #[inline(always)]
-    pub fn first(&self, key: Pattern) -> Option<usize> {
-        let first = self
-            .firsts
-            .find(self.hasher.hash_one(key), |&slot| self.members[slot as usize].key == key);
-        first.map(|&slot| slot as usize)
+    pub fn first(&mut self, key: Pattern) -> Option<usize> {
+        let is_group = |&slot: &u32| self.members[slot as usize].key == key;
+        self.last_found = self.firsts.find_bucket_index(self.hasher.hash_one(key), is_group)?;
+        self.firsts.get_bucket(self.last_found).map(|&slot| slot as usize)
     }
 
     /// The slots, in no order.
@@ -46,7 +47,7 @@ impl Buckets {
 
     #[inline(always)]
     pub fn push(&mut self, slot: usize, key: Pattern) {
-        let Self { firsts, members, hasher } = self;
+        let Self { firsts, members, hasher, .. } = self;
         if slot >= members.len() {
             members.resize(slot + 1, Member { key, previous: UNLINKED, next: UNLINKED });
         }
@@ -75,7 +76,13 @@ impl Buckets {
     pub fn remove(&mut self, slot: usize) -> Option<Pattern> {
         let Member { key, previous, next } =
             *self.members.get(slot).filter(|member| member.next != UNLINKED)?;
-        match self.firsts.find_entry(self.hasher.hash_one(key), |&first| first as usize == slot) {
+        let is_slot = |&first: &u32| first as usize == slot;
+        let first = if self.firsts.get_bucket(self.last_found).is_some_and(is_slot) {
+            self.firsts.get_bucket_entry(self.last_found)
+        } else {
+            self.firsts.find_entry(self.hasher.hash_one(key), is_slot)
+        };
+        match first {
             Ok(entry) if next as usize == slot => drop(entry.remove()),
             first => {
                 if let Ok(entry) = first {
