@@ -247,7 +247,10 @@ unsafe fn send_buffered(
             cm::complete_send(request, SUCCESS);
         }
     }
-    running::reap::<Ended>();
+    if let Ok(Started::Pending(_)) = sent {
+        // The program will not wait for it, so it must not be left for a batch.
+        running::progress::<Ended>();
+    }
     sent.err().unwrap_or(SUCCESS)
 }
 

@@ -22,7 +22,12 @@ static TRANSPORT: Exclusive<Option<Transport>> = Exclusive::new(None);
 #[inline(always)]
 pub fn with<R>(body: impl FnOnce(&mut Transport) -> R) -> R {
     // SAFETY: only Open MPI calls into the plug-in, and no body leads back here.
-    unsafe { TRANSPORT.with(#[inline(always)] |running| body(running.as_mut().expect("MPI is initialised"))) }
+    unsafe {
+        TRANSPORT.with(
+            #[inline(always)]
+            |running| body(running.as_mut().expect("MPI is initialised")),
+        )
+    }
 }
 
 /// Whether another thread can be in the plug-in.
@@ -197,15 +202,18 @@ pub enum Step {
 
 #[inline(always)]
 pub fn step<A: Adapter>() -> Step {
-    let (step, rest) = with(#[inline(always)] |transport| match transport.progress() {
-        Progress::Completed(completion) => {
-            let step = if transport.has_pending() { Step::Moved } else { Step::Drained };
-            // SAFETY: only the adapter that Open MPI chose starts requests or makes progress.
-            (step, unsafe { A::record(transport, completion) })
-        }
-        Progress::Moved => (Step::Moved, None),
-        Progress::Idle => (Step::Idle, None),
-    });
+    let (step, rest) = with(
+        #[inline(always)]
+        |transport| match transport.progress() {
+            Progress::Completed(completion) => {
+                let step = if transport.has_pending() { Step::Moved } else { Step::Drained };
+                // SAFETY: only the adapter that Open MPI chose starts requests or makes progress.
+                (step, unsafe { A::record(transport, completion) })
+            }
+            Progress::Moved => (Step::Moved, None),
+            Progress::Idle => (Step::Idle, None),
+        },
+    );
     if let Some(rest) = rest {
         // SAFETY: it has just been recorded.
         unsafe { A::finish(rest) };

@@ -233,7 +233,10 @@ unsafe fn send_buffered(
             (SendBuf::from_raw(copy, len), Token(copy.expose_provenance() as u64 | BUFFERED));
         let started =
             with(|transport| transport.isend(comm, to, tag, data, SendMode::Standard, token));
-        if !matches!(started, Ok(Started::Pending(_))) {
+        if matches!(started, Ok(Started::Pending(_))) {
+            // The program will not wait for it, so it must not be left for a batch.
+            running::progress::<Rest>();
+        } else {
             Rest::finish(Rest::FreeCopy(copy));
         }
         started.map(drop).map_err(code)
@@ -257,17 +260,21 @@ unsafe fn start_send(
         .map(|()| None);
     }
     // SAFETY: the caller's buffer, and the request that the pool will give next.
-    with(#[inline(always)] |transport| unsafe { let (data, token) =
-            (transport.buffer(memory)?.for_send(), Request::token(transport.requests.next()));
-        let Started::Pending(id) =
-            transport.isend(comm, to, tag, data, ompi::send_mode(mode), token).map_err(code)?
-        else {
-            return Ok(None);
-        };
-        let request = transport.requests.take(comm);
-        activate(transport, request, |_, _| Ok(Started::Pending(id)));
-        Ok(Some(request))
-    })
+    with(
+        #[inline(always)]
+        |transport| unsafe {
+            let (data, token) =
+                (transport.buffer(memory)?.for_send(), Request::token(transport.requests.next()));
+            let Started::Pending(id) =
+                transport.isend(comm, to, tag, data, ompi::send_mode(mode), token).map_err(code)?
+            else {
+                return Ok(None);
+            };
+            let request = transport.requests.take(comm);
+            activate(transport, request, |_, _| Ok(Started::Pending(id)));
+            Ok(Some(request))
+        },
+    )
 }
 
 unsafe extern "C" fn send(

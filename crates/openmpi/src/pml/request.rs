@@ -56,7 +56,7 @@ unsafe impl Send for Pool {}
 impl Pool {
     /// A request that holds a reference to `comm`, so that its context is not reused meanwhile.
     #[inline(always)]
-pub fn take(&mut self, comm: &Communicator) -> *mut Request {
+    pub fn take(&mut self, comm: &Communicator) -> *mut Request {
         let request = self.next();
         self.spare.pop();
         comm.object.retain();
@@ -67,14 +67,14 @@ pub fn take(&mut self, comm: &Communicator) -> *mut Request {
 
     /// The request that `take` gives next.
     #[inline(always)]
-pub fn next(&mut self) -> *mut Request {
+    pub fn next(&mut self) -> *mut Request {
         self.spare.last().copied().unwrap_or_else(|| self.grow()).as_ptr()
     }
 
     /// The request of a send that has already ended. One serves for all of them, unless threads
     /// could set its callback at the same time.
     #[inline(always)]
-pub fn completed(&mut self, comm: &Communicator) -> *mut Request {
+    pub fn completed(&mut self, comm: &Communicator) -> *mut Request {
         self.shared_completed.map_or_else(|| self.new_completed(comm), NonNull::as_ptr)
     }
 
@@ -110,7 +110,7 @@ pub fn completed(&mut self, comm: &Communicator) -> *mut Request {
     ///
     /// The request must come from `take`, not be pending, and be used by nobody from now on.
     #[inline(always)]
-pub unsafe fn give_back(&mut self, request: *mut Request) -> *mut Object {
+    pub unsafe fn give_back(&mut self, request: *mut Request) -> *mut Object {
         // SAFETY: the caller's promise.
         unsafe {
             (*request).mpi.reset();
