@@ -23,7 +23,7 @@ fn main() {
     let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     bindings
         .header_contents("rdma.h", "#include <infiniband/verbs.h>\n#include <rdma/rdma_cma.h>")
-        .allowlist_item("_?ibv_.*|rdma_.*|IBV_.*|RDMA_.*")
+        .allowlist_item("_?ibv_.*|rdma_.*|IBV_.*|RDMA_.*|ib_uverbs_query_port_flags")
         .prepend_enum_name(false)
         .derive_default(true)
         .generate_comments(false)

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, process, ptr, slice, thread};
 
-use matchwire::{Job, Rank, Result, Tag};
+use matchwire::{ANY_SOURCE, Job, Rank, Result, SendMode, Tag};
 use support::{MATCHWIRE, Ran, Run, compile, limited, limited_to, numbers, root};
 
 const LARGE: usize = 256 << 10;
@@ -39,12 +39,16 @@ fn on_roce(script: &str, arguments: &[&OsStr]) -> Ran {
 
 /// Runs the calling test as a job of two, with `prefix` before the launcher. Inside a rank, runs `body`.
 fn job(prefix: &str, body: impl FnOnce(&Job) -> Result<()>) -> Option<Ran> {
+    job_of(2, prefix, body)
+}
+
+fn job_of(ranks: u32, prefix: &str, body: impl FnOnce(&Job) -> Result<()>) -> Option<Ran> {
     if matchwire_launch::is_launched() {
         body(&matchwire::join().unwrap()).unwrap();
         return None;
     }
     let (program, test) = (env::current_exe().unwrap(), thread::current());
-    let script = format!(r#"{prefix} matchwire run -n 2 "$1" --exact "$2" --nocapture"#);
+    let script = format!(r#"{prefix} matchwire run -n {ranks} "$1" --exact "$2" --nocapture"#);
     let ran = on_roce(&script, &[program.as_ref(), test.name().unwrap().as_ref()]);
     ran.exits(0).prints("1 passed");
     Some(ran)
@@ -133,7 +137,9 @@ fn mpi_programs_run_on_both_components() {
 fn settings_choose_the_port_and_wrong_ones_are_named() {
     let script = "matchwire info
         MATCHWIRE_VERBS_DEVICE=RXE0 MATCHWIRE_VERBS_PORT=1 MATCHWIRE_VERBS_GID_INDEX=0 matchwire info
-        for wrong in DEVICE=mlx9 PORT=2 GID_INDEX=9 GID_INDEX=x; do ! env MATCHWIRE_VERBS_$wrong matchwire bench rate; done
+        for wrong in DEVICE=mlx9 PORT=2 GID_INDEX=9 GID_INDEX=x; do
+            if env MATCHWIRE_VERBS_$wrong matchwire bench rate; then exit 1; fi
+        done
         ip link set rdma0 down; sleep 1; matchwire info";
     let ran = run_with(&["tests/rdma-vm"], script, &[]);
     ran.exits(0)
@@ -161,7 +167,7 @@ fn a_registration_is_never_stale() {
     job("", |job| {
         let (seeds, start) = (&mut (0..), map(ptr::null_mut(), libc::MAP_PRIVATE, None));
         // SAFETY: each acts on the test's own mapping, to which there is no reference meanwhile.
-        let changes: [&dyn Fn(); 5] = unsafe {
+        let changes: [&dyn Fn(); 7] = unsafe {
             [
                 &|| _ = map(start, libc::MAP_PRIVATE, None),
                 &|| {
@@ -175,6 +181,15 @@ fn a_registration_is_never_stale() {
                         libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED,
                     );
                     assert_eq!(libc::mremap(start, LARGE, LARGE, flags, other), other);
+                    map(start, libc::MAP_PRIVATE, None);
+                },
+                &|| {
+                    let segment = libc::shmget(libc::IPC_PRIVATE, LARGE, 0o600);
+                    assert_eq!(libc::shmat(segment, start, libc::SHM_REMAP), start);
+                    libc::shmctl(segment, libc::IPC_RMID, ptr::null_mut());
+                },
+                &|| {
+                    assert_eq!(libc::shmdt(start), 0);
                     map(start, libc::MAP_PRIVATE, None);
                 },
                 // The child shares the pages until the launcher ends it.
@@ -242,6 +257,53 @@ fn memory_that_cannot_be_registered_still_moves() {
             .complains("will be copied")
             .complains("Cannot allocate memory")
             .complains("Bad address")
+    });
+}
+
+/// Rank 0's receives take all of its locked memory, and then it meets rank 2.
+#[test]
+fn a_connection_waits_for_locked_memory_that_messages_have_taken() {
+    const PAGES: usize = 3 * 4096;
+    const MESSAGES: usize = 400;
+    job_of(3, &with_locked_memory(4096), |job| {
+        let world = job.world();
+        let mut buffers = vec![vec![0_u8; PAGES]; MESSAGES];
+        match job.rank() {
+            Rank(0) => {
+                world.recv(Rank(1), Tag(1), &mut [0_u8; 0])?;
+                world.scope(|scope| {
+                    buffers
+                        .iter_mut()
+                        .try_for_each(|buffer| scope.recv(Rank(1), Tag(0), buffer).map(drop))?;
+                    world.send(Rank(2), Tag(2), b"")
+                })
+            }
+            Rank(1) => world.with_mode(SendMode::Synchronous).scope(|scope| {
+                buffers
+                    .iter()
+                    .try_for_each(|buffer| scope.send(Rank(0), Tag(0), buffer).map(drop))?;
+                world.send(Rank(0), Tag(1), b"")?;
+                thread::sleep(Duration::from_secs(1));
+                Ok(())
+            }),
+            _ => world.recv(ANY_SOURCE, Tag(2), &mut [0_u8; 0]).map(drop),
+        }
+    });
+}
+
+#[test]
+fn sends_to_oneself_do_not_starve_a_peer() {
+    job("", |job| {
+        let world = job.world();
+        if job.rank() == Rank(1) {
+            return (0..1000).try_for_each(|_| world.send(Rank(0), Tag(0), b""));
+        }
+        let mut remote = 0;
+        while remote < 1000 {
+            world.send(Rank(0), Tag(0), b"")?;
+            remote += world.recv(ANY_SOURCE, Tag(0), &mut [0_u8; 0])?.source.0;
+        }
+        Ok(())
     });
 }
 

@@ -85,8 +85,8 @@ pub trait Link {
     /// Takes a frame, or returns `false` if there is no room for it now.
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool;
 
-    /// Sets all that has been taken on its way. The engine calls it after each run of frames and
-    /// registrations, before it returns to its caller, so a link can make one doorbell of a run.
+    /// Sets all that has been taken on its way. The engine calls it after each run of frames,
+    /// before it returns to its caller, so a link can make one doorbell of a run.
     #[inline]
     fn flush(&mut self) {}
 

@@ -13,7 +13,7 @@ pub struct VerbsConfig {
     pub gid_index: Option<u8>,
     /// How connections are made.
     pub connect: Option<Connect>,
-    /// When connecting by GID, how long a peer may give no sign of life.
+    /// How long a peer that is being connected to may give no sign of life.
     pub connect_timeout: Duration,
     /// The longest message that is sent without waiting for its receive.
     pub eager_limit: usize,

@@ -190,7 +190,15 @@ fn choose_gid(
         "rdma_cm finds no IP address for its GID",
     )?;
     Ok(address.map_or(
-        Way::Gid { index, path: Path { gid, lid: port.lid, mtu: port.active_mtu as u16 } },
+        Way::Gid {
+            index,
+            path: Path {
+                gid,
+                lid: port.lid,
+                mtu: port.active_mtu as u8,
+                needs_header: port.flags & sys::IB_UVERBS_QPF_GRH_REQUIRED as u8,
+            },
+        },
         Way::Cm,
     ))
 }

@@ -87,7 +87,7 @@ pub const TABLE: &[Setting] = &[
     Setting {
         name: "MATCHWIRE_VERBS_CONNECT_TIMEOUT",
         default: "30 s",
-        help: "When connecting by GID, how long a peer may give no sign of life.",
+        help: "How long a peer that is being connected to may give no sign of life.",
         apply: verbs_setting!(connect_timeout, duration),
     },
     Setting {

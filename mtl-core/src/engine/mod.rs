@@ -99,7 +99,7 @@ impl<L: Link> Engine<L> {
             unexpected: UnexpectedQueue::default(),
             budget: Budget::new(config),
             stashes: StashPool::default(),
-            backlogged: Vec::new(),
+            backlogged: Vec::with_capacity(BURST),
             completions: Completions::default(),
             puts: HashMap::new(),
             spent_region: None,
@@ -113,13 +113,14 @@ impl<L: Link> Engine<L> {
     fn take_event(&mut self) -> Taken {
         let (from, handled) = match self.link.poll() {
             None => return Taken::Nothing,
-            Some(Event::Frame { from, header, payload }) => match Header::parse_whole(header)
-                .map(|bits| Status { peer: from, bits, len: payload.len() })
-            {
-                Some(status) => match self.state.on_whole(status, payload) {
-                    Ok(Some(token)) => return Taken::Received(token, status),
-                    other => (from, other.map(drop)),
-                },
+            Some(Event::Frame { from, header, payload }) => match Header::parse_whole(header) {
+                Some(bits) => {
+                    let status = Status { peer: from, bits, len: payload.len() };
+                    match self.state.on_whole(status, payload) {
+                        Ok(Some(token)) => return Taken::Received(token, status),
+                        other => (from, other.map(drop)),
+                    }
+                }
                 None => {
                     let handled = self.state.on_frame(from, header, payload);
                     if let Some(region) = self.state.spent_region.take() {

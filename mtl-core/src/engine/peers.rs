@@ -94,7 +94,7 @@ impl PeerState {
             known.expect("a link reports only peers that were added");
         Box::new(Self {
             credit: Credit::new(their_floor as usize),
-            outbox: Outbox::default(),
+            outbox: Outbox::new(),
             account: Account::new(our_floor as usize, reserved as usize),
             inflow: None,
             traffic: Traffic::default(),

@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 use mtl_core::Peer;
 
 use super::cm_handles::{Event, Id, IdKey, Listener};
-use super::{Address, Connected, ENDED, Greeting, Host, Identity, LinkId, fail_on_error};
+use super::{Address, Connected, ENDED, Greeting, Host, Identity, LinkId, report};
 use crate::verbs::{Path, QueuePair, QueuePairSpec, sys};
 
 /// The data of a refusal that means "ask again".
@@ -48,6 +48,8 @@ struct Call {
     address: Option<Address>,
     attempt: Option<Attempt>,
     is_connected: bool,
+    /// Since when its address or route has not been found.
+    unresolved_since: Option<Instant>,
 }
 
 pub struct Connector {
@@ -57,10 +59,16 @@ pub struct Connector {
     redials: Vec<(Instant, Peer)>,
     listener: Listener,
     spec: QueuePairSpec,
+    timeout: Duration,
 }
 
 impl Connector {
-    pub fn new(spec: QueuePairSpec, id: LinkId, listener: Listener) -> io::Result<Self> {
+    pub fn new(
+        spec: QueuePairSpec,
+        id: LinkId,
+        listener: Listener,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let ip = match listener.ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
@@ -78,6 +86,7 @@ impl Connector {
             redials: Vec::new(),
             listener,
             spec,
+            timeout,
         })
     }
 
@@ -104,8 +113,8 @@ impl Connector {
             if let Some(id) = event.request.take() {
                 self.on_request(host, id, &event.data);
             } else if let Some(&peer) = self.peers_by_id.get(&event.id) {
-                let handled = self.on_event(host, peer, &event);
-                fail_on_error(host, peer, handled);
+                let handled = self.on_event(host, peer, &event).inspect_err(|_| self.hang_up(peer));
+                report(host, peer, handled);
             }
         }
         if !self.redials.is_empty() {
@@ -113,11 +122,7 @@ impl Connector {
             for (_, peer) in self.redials.extract_if(.., |(due, _)| *due <= now).collect::<Vec<_>>()
             {
                 let address = self.calls.get(&peer).and_then(|call| call.address);
-                fail_on_error(
-                    host,
-                    peer,
-                    address.map_or(Ok(()), |address| self.dial(peer, address)),
-                );
+                report(host, peer, address.map_or(Ok(()), |address| self.dial(peer, address)));
             }
         }
     }
@@ -143,7 +148,10 @@ impl Connector {
         self.hang_up(peer);
         let greeting = match host.greeting(peer) {
             Ok(greeting) => greeting,
-            Err(error) => return fail_on_error(host, peer, Err(error)),
+            Err(error) => {
+                id.reject(LATER);
+                return host.on_error(peer, error);
+            }
         };
         // SAFETY: the attempt, and then the connection, drop the queue pair before the id.
         match unsafe { id.open(&self.spec, true, bytemuck::bytes_of(&greeting)) } {
@@ -153,8 +161,11 @@ impl Connector {
                     Attempt { queue_pair: Some(queue_pair), id, accepted: Some(request.greeting) };
                 self.calls.entry(peer).or_default().attempt = Some(attempt);
             }
-            // The caller may have stopped waiting. Calling back finds out.
-            Err(error) => tracing::debug!(%peer, %error, "a request could not be accepted"),
+            // Calling back tells whether the fault is ours, or the caller has stopped waiting.
+            Err(error) => {
+                tracing::debug!(%peer, %error, "a request could not be accepted");
+                id.reject(LATER);
+            }
         }
     }
 
@@ -181,6 +192,7 @@ impl Connector {
         match event.kind {
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => attempt.id.resolve_route()?,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => {
+                call.unresolved_since = None;
                 let to = call.address.expect("we dialled").id;
                 let request = Request { from: self.address.id, to, greeting: host.greeting(peer)? };
                 // SAFETY: as in `on_request`.
@@ -210,11 +222,13 @@ impl Connector {
                     },
                 );
             }
-            sys::RDMA_CM_EVENT_ADDR_ERROR
-            | sys::RDMA_CM_EVENT_ROUTE_ERROR
-            | sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
+            sys::RDMA_CM_EVENT_ADDR_ERROR | sys::RDMA_CM_EVENT_ROUTE_ERROR
+                if call.unresolved_since.get_or_insert_with(Instant::now).elapsed()
+                    >= self.timeout =>
+            {
                 return Err(io::Error::other(event.describe()));
             }
+            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => return Err(io::Error::other(event.describe())),
             sys::RDMA_CM_EVENT_REJECTED if attempt.accepted.is_none() && is_final(event) => {
                 host.on_failed(peer, ENDED)
             }

@@ -17,7 +17,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use super::datagrams::{Datagrams, Origin};
 use super::{
     ACK_TIMEOUT, Address, Connected, ENDED, Greeting, Host, Identity, LinkId, RETRIES,
-    RETRY_FOR_EVER, fail_on_error,
+    RETRY_FOR_EVER, report,
 };
 use crate::signals;
 use crate::verbs::{Path, QueuePair, QueuePairSpec, sys};
@@ -190,7 +190,7 @@ impl Connector {
             match host.identify(&note.from.id) {
                 Identity::Peer(peer) => {
                     let handled = self.on_note(host, peer, &note);
-                    fail_on_error(host, peer, handled);
+                    report(host, peer, handled);
                 }
                 Identity::Gone if note.kind == OFFER => {
                     _ = tell(
@@ -214,7 +214,7 @@ impl Connector {
             } else if now >= call.next_offer {
                 (call.next_offer, call.silence) = (now + call.pause, call.silence + call.pause);
                 call.pause = LONGEST_PAUSE.min(2 * call.pause);
-                fail_on_error(host, peer, tell(&self.datagrams, &call.address, call.ours, OFFER));
+                report(host, peer, tell(&self.datagrams, &call.address, call.ours, OFFER));
             }
             true
         });

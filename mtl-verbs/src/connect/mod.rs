@@ -80,6 +80,8 @@ pub trait Host {
     fn greeting(&mut self, peer: Peer) -> io::Result<Greeting>;
     fn on_connected(&mut self, peer: Peer, connected: Connected);
     fn on_failed(&mut self, peer: Peer, cause: &str);
+    /// The peer is dialled again later if that can help, and has failed if not.
+    fn on_error(&mut self, peer: Peer, error: io::Error);
 }
 
 pub enum Connector {
@@ -126,6 +128,7 @@ impl Connector {
                 spec,
                 id,
                 listener.expect("the port was opened for rdma_cm"),
+                config.connect_timeout,
             )?),
         })
     }
@@ -148,7 +151,7 @@ impl Connector {
             Self::Cm(connector) => connector.dial(peer, address),
             Self::Gid(connector) => connector.dial(host, peer, address),
         };
-        fail_on_error(host, peer, dialled);
+        report(host, peer, dialled);
     }
 
     pub fn poll(&mut self, host: &mut impl Host) {
@@ -167,8 +170,8 @@ impl Connector {
     }
 }
 
-fn fail_on_error(host: &mut impl Host, peer: Peer, result: io::Result<()>) {
+fn report(host: &mut impl Host, peer: Peer, result: io::Result<()>) {
     if let Err(error) = result {
-        host.on_failed(peer, &format!("connecting to it failed: {error}"));
+        host.on_error(peer, error);
     }
 }

@@ -124,14 +124,21 @@ impl VerbsLink {
     #[cold]
     fn keep_up(&mut self) {
         let now = coarse_milliseconds();
-        self.pace.done_at(now);
+        if self.pace.done_at(now) {
+            self.traffic.wanted.append(&mut self.traffic.redials);
+        }
         self.pace.again_in(if self.traffic.unconnected > 0 {
             POLLS_WHILE_CONNECTING
         } else {
             POLLS_PER_UPKEEP
         });
         let Self { connector: Some(connector), traffic, .. } = self else { return };
-        traffic.departed.drain(..).for_each(|peer| connector.forget(peer));
+        while let Some(peer) = traffic.departed.pop() {
+            connector.forget(peer);
+            if let Some(berth) = traffic.neighbour(peer).berth.take() {
+                traffic.buffers.vacate(berth);
+            }
+        }
         connector.poll(traffic);
         while let Some((peer, address)) = traffic.wanted.pop() {
             connector.dial(traffic, peer, address);
@@ -194,7 +201,6 @@ impl Link for VerbsLink {
     #[inline(always)]
     fn flush(&mut self) {
         self.traffic.ring();
-        self.traffic.registry.is_checked = false;
     }
 
     #[inline]

@@ -12,6 +12,9 @@ use crate::connect::{ENDED, Host};
 use crate::packet::{self, Prefix};
 use crate::verbs::Finished;
 
+/// Buffers are posted again together, at the end of a run of packets or after this many.
+const MOST_UNREPAID: usize = 16;
+
 /// What waits to be reported, in order.
 pub enum Arrival {
     Packet {
@@ -105,10 +108,13 @@ impl Traffic {
             self.buffers.spent.push(buffer);
             self.repaid.push(from);
         }
+        let owes =
+            !(self.buffers.spent.is_empty() && self.repaid.is_empty() && self.owing.is_empty());
+        let packet_follows = matches!(self.arrivals.front(), Some((_, Arrival::Packet { .. })));
+        if owes && (!packet_follows || self.repaid.len() >= MOST_UNREPAID) {
+            self.repay();
+        }
         if self.arrivals.is_empty() {
-            if !(self.buffers.spent.is_empty() && self.owing.is_empty()) {
-                self.repay();
-            }
             self.take_completions();
         }
         !self.arrivals.is_empty()

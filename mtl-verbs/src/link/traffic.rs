@@ -67,10 +67,13 @@ pub struct Traffic {
     pub total_depth: usize,
     pub polls: u64,
 
-    /// For the connector: peers to dial, peers to forget, and how many it is working on.
+    /// For the connector: peers to dial now and at the next tick, peers to forget, and how many it is working on.
     pub wanted: Vec<(Peer, Address)>,
+    pub redials: Vec<(Peer, Address)>,
     pub departed: Vec<Peer>,
     pub unconnected: usize,
+    /// A connection has lacked locked memory, so no buffer is lent until all are made.
+    pub needs_memory: bool,
 }
 
 impl Traffic {
@@ -104,7 +107,9 @@ impl Traffic {
             polls: 1,
             wanted: Vec::new(),
             departed: Vec::new(),
+            redials: Vec::new(),
             unconnected: 0,
+            needs_memory: false,
         }
     }
 
@@ -147,7 +152,8 @@ impl Traffic {
     ///
     /// As for `Link::register`.
     pub unsafe fn lend(&mut self, peer: Peer, memory: Range<usize>) -> Option<Region> {
-        connection(&mut self.neighbours, peer)?;
+        self.needs_memory &= self.unconnected > 0;
+        connection(&mut self.neighbours, peer).filter(|_| !self.needs_memory)?;
         // SAFETY: the caller's promise.
         let registration = unsafe { self.registry.register(memory.clone()) }?;
         let remote = Remote { address: memory.start as u64, key: registration.remote_key().into() };
@@ -175,14 +181,12 @@ impl Traffic {
                         self.buffers.free_send(buffer);
                     }
                 }
-                if let Some(berth) = self.neighbour(peer).berth.take() {
-                    self.buffers.vacate(berth);
-                }
             }
             Standing::Connecting => self.unconnected -= 1,
             _ => {}
         }
         self.wanted.retain(|&(wanted, _)| wanted != peer);
+        self.redials.retain(|&(wanted, _)| wanted != peer);
         self.departed.push(peer);
     }
 
@@ -229,13 +233,7 @@ impl Host for Traffic {
         self.want(peer);
         let berth = match self.neighbour(peer).berth {
             Some(berth) => berth,
-            None => self.buffers.take_berth(&self.spec).or_else(|error| {
-                if self.registry.release_idle() {
-                    self.buffers.take_berth(&self.spec)
-                } else {
-                    Err(error)
-                }
-            })?,
+            None => self.buffers.take_berth(&self.spec)?,
         };
         self.neighbour(peer).berth = Some(berth);
         Ok(self.buffers.greeting(berth))
@@ -253,6 +251,19 @@ impl Host for Traffic {
         self.buffers.cover_credit(&self.spec, self.spare_credit);
         // The peer sends nothing until it has this credit, so no packet comes before we know whose it is.
         self.owing.push(peer);
+    }
+
+    fn on_error(&mut self, peer: Peer, error: io::Error) {
+        // The program's buffers can take all the locked memory, but not for long.
+        if error.kind() == io::ErrorKind::OutOfMemory
+            && (self.registry.release_idle() || !self.loans.is_empty())
+        {
+            let address = self.neighbour(peer).address;
+            self.redials.push((peer, address));
+            self.needs_memory = true;
+        } else {
+            self.on_failed(peer, &format!("connecting to it failed: {error}"));
+        }
     }
 
     fn on_failed(&mut self, peer: Peer, cause: &str) {

@@ -26,11 +26,7 @@ pub struct Registry {
     kept: BTreeMap<usize, Kept>,
     /// Buffers that were used once. Watching costs more than registering, so it waits for reuse.
     sightings: HashSet<Range<usize>>,
-    /// The mappings that were last found fit to watch, while nothing in them has changed.
-    watched: Range<usize>,
     changes_seen: u64,
-    /// Nothing kept is stale for the buffers of this run of the engine, which were all mapped before it.
-    pub is_checked: bool,
     uses: u64,
     most_kept: usize,
     is_fork_safe: bool,
@@ -43,9 +39,7 @@ impl Registry {
         Self {
             kept: BTreeMap::new(),
             sightings: HashSet::new(),
-            watched: 0..0,
             changes_seen: 0,
-            is_checked: false,
             uses: 0,
             most_kept: MOST_KEPT.min(device_limit / 4),
             is_fork_safe: verbs::is_fork_safe(),
@@ -76,20 +70,18 @@ impl Registry {
             return None;
         }
         self.uses += 1;
-        if !self.is_checked {
-            self.is_checked =
-                !self.kept.is_empty() && Monitor::get().is_ok_and(Monitor::is_up_to_date);
-            self.drop_stale();
-        }
+        let is_watched = !self.kept.is_empty()
+            && Monitor::get().is_ok_and(|monitor| monitor.is_watching(&memory));
+        self.drop_stale();
         if let Some((_, kept)) = self.kept.range_mut(..=memory.start).next_back()
             && kept.end >= memory.end
-            && self.is_checked
+            && is_watched
         {
             kept.last_use = self.uses;
             return Some(Arc::clone(&kept.registration));
         }
 
-        let keeps = self.is_reused(&memory) && self.watch(&memory);
+        let keeps = self.is_reused(&memory) && (is_watched || self.watch(&memory));
         // SAFETY: the caller's promise.
         let register = |domain: &_| unsafe {
             Registration::new(domain, memory.clone(), sys::IBV_ACCESS_REMOTE_WRITE)
@@ -118,12 +110,12 @@ impl Registry {
             && let Some(change) =
                 Monitor::get().ok().and_then(|monitor| monitor.next_change(&mut self.changes_seen))
         {
-            let is_spared = |start, end| end <= change.start || change.end <= start;
-            self.kept.retain(|&start, kept| is_spared(start, kept.end));
-            if !is_spared(self.watched.start, self.watched.end) {
-                self.watched = 0..0;
-            }
+            self.drop_within(&change);
         }
+    }
+
+    fn drop_within(&mut self, pages: &Range<usize>) {
+        self.kept.retain(|&start, kept| kept.end <= pages.start || pages.end <= start);
     }
 
     /// Makes room under the limit on locked memory. Returns whether there was any to make.
@@ -140,17 +132,10 @@ impl Registry {
 
     fn watch(&mut self, memory: &Range<usize>) -> bool {
         let Ok(monitor) = Monitor::get() else { return false };
-        if self.is_checked
-            && !self.kept.is_empty()
-            && self.watched.start <= memory.start
-            && memory.end <= self.watched.end
-        {
-            return true;
-        }
         // With nothing kept, the changes so far concern nobody.
         while self.kept.is_empty() && monitor.next_change(&mut self.changes_seen).is_some() {}
-        self.watched = monitor.watch(memory).unwrap_or(0..0);
-        !self.watched.is_empty()
+        // What was kept there may be of a mapping that was replaced with no event.
+        monitor.watch(memory).map(|watched| self.drop_within(&watched)).is_some()
     }
 
     fn keep(&mut self, memory: Range<usize>, registration: &Arc<Registration>) {

@@ -13,14 +13,13 @@ use std::{fs, io, mem, thread};
 use linux_raw_sys::general::{
     UFFD_API, UFFD_EVENT_REMAP, UFFD_FEATURE_EVENT_REMAP, UFFD_FEATURE_EVENT_REMOVE,
     UFFD_FEATURE_EVENT_UNMAP, UFFD_USER_MODE_ONLY, uffd_msg, uffdio_api, uffdio_range,
-    uffdio_register, uffdio_writeprotect,
+    uffdio_register, uffdio_zeropage,
 };
-use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT};
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_ZEROPAGE};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
 
 use crate::signals;
-use crate::verbs::Mapping;
 
 /// How many changes are remembered. A reader that falls further behind must assume the worst.
 const HISTORY: usize = 1024;
@@ -38,7 +37,6 @@ struct Log {
 pub struct Monitor {
     file: OwnedFd,
     log: Mutex<Log>,
-    probe: Mapping,
 }
 
 impl Monitor {
@@ -55,7 +53,7 @@ impl Monitor {
         let log = Mutex::new(Log { changes: VecDeque::with_capacity(HISTORY), count: 0 });
         // SAFETY: the descriptor is used only for events, and changes no memory.
         let file = unsafe { userfaultfd(flags) }?;
-        let monitor = Self { file, log, probe: Mapping::new(rustix::param::page_size())? };
+        let monitor = Self { file, log };
         let features =
             UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
         monitor.control(
@@ -63,7 +61,7 @@ impl Monitor {
             uffdio_api { api: UFFD_API.into(), features: features.into(), ioctls: 0 },
         )?;
         let monitor: &Self = Box::leak(Box::new(monitor));
-        monitor.register(monitor.probe.addresses())?;
+
         let (started, wait) = std::sync::mpsc::channel::<()>();
         let listen = move || {
             drop(started);
@@ -145,14 +143,19 @@ impl Monitor {
         (covered.end >= memory.end).then_some(covered)
     }
 
-    /// Whether every change so far is in the log. Another thread's `munmap` frees the addresses
-    /// before we hear of it, and meanwhile the kernel refuses this request.
-    pub fn is_up_to_date(&self) -> bool {
-        self.control(
-            UFFDIO_WRITEPROTECT,
-            uffdio_writeprotect { range: range(self.probe.addresses()), mode: 0 },
-        )
-        .is_ok()
+    /// Whether `memory` lies in one watched mapping, and every change to that is in the log.
+    ///
+    /// Events alone are not enough: `shmat` replaces a mapping without one, and another thread's
+    /// `munmap` frees the addresses before we hear of it. This request fails in both cases, and
+    /// otherwise stops at the first page that is present, whatever the length.
+    pub fn is_watching(&self, memory: &Range<usize>) -> bool {
+        let page = rustix::param::page_size();
+        let pages = memory.start / page * page..memory.end.next_multiple_of(page);
+        let filled = self.control(
+            UFFDIO_ZEROPAGE,
+            uffdio_zeropage { range: range(pages), mode: 0, zeropage: 0 },
+        );
+        filled.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
     }
 
     /// The next change after the first `seen`. One that covers everything stands for those forgotten.

@@ -141,13 +141,17 @@ pub struct Path {
     pub gid: [u8; 16],
     /// Zero on Ethernet.
     pub lid: u16,
-    pub mtu: u16,
+    pub mtu: u8,
+    /// The port wants a routing header even within its subnet, as virtual functions do.
+    pub needs_header: u8,
 }
 
 impl Path {
     /// The route from `port` and `gid_index`, which `self` describes, to `other`.
     pub fn route_to(&self, other: &Self, port: u8, gid_index: u8) -> sys::ibv_ah_attr {
-        let is_same_subnet = self.lid != 0 && self.gid[..8] == other.gid[..8];
+        let is_local = self.lid != 0
+            && self.gid[..8] == other.gid[..8]
+            && self.needs_header | other.needs_header == 0;
         let grh = sys::ibv_global_route {
             dgid: sys::ibv_gid { raw: other.gid },
             sgid_index: gid_index,
@@ -157,7 +161,7 @@ impl Path {
         sys::ibv_ah_attr {
             grh,
             dlid: other.lid,
-            is_global: (!is_same_subnet).into(),
+            is_global: (!is_local).into(),
             port_num: port,
             ..Default::default()
         }

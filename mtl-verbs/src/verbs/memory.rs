@@ -62,7 +62,7 @@ impl Drop for Registration {
 }
 
 /// Zeroed pages of our own, which a forked child does not get.
-pub struct Mapping(Range<usize>);
+struct Mapping(Range<usize>);
 
 impl Mapping {
     pub fn new(len: usize) -> io::Result<Self> {
@@ -97,10 +97,13 @@ impl Drop for Mapping {
 /// Names the usual cause of a failure to pin memory, and its cure.
 pub fn blame_limit(error: io::Error) -> io::Error {
     let Some(limit) = getrlimit(Resource::Memlock).current else { return error };
-    io::Error::other(format!(
-        "{error}; locked memory is limited to {} KiB, and `ulimit -l` raises that",
-        limit >> 10
-    ))
+    io::Error::new(
+        error.kind(),
+        format!(
+            "{error}; locked memory is limited to {} KiB, and `ulimit -l` raises that",
+            limit >> 10
+        ),
+    )
 }
 
 /// Registered memory of our own. Its owner takes turns with the device on each part.

@@ -15,7 +15,7 @@ use std::io;
 use std::ptr::NonNull;
 
 pub use device::{Device, Domain, Path, is_fork_safe};
-pub use memory::{Mapping, Pinned, Registration, Span, blame_limit};
+pub use memory::{Pinned, Registration, Span, blame_limit};
 pub use queue_pair::{Batch, QueuePair, QueuePairSpec, Transfer};
 pub use queues::{CompletionQueue, Finished, SharedQueue};
 
