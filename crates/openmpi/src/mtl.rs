@@ -52,8 +52,6 @@ pub enum Ended {
 }
 
 impl Adapter for Ended {
-    type Rest = Self;
-
     #[inline(always)]
     unsafe fn record(
         transport: &mut Transport,

@@ -36,20 +36,18 @@ pub fn is_threaded() -> bool {
     TRANSPORT.is_threaded()
 }
 
-/// How a component completes its requests.
-pub trait Adapter {
-    /// What is left to do once the transport is released.
-    type Rest;
-
+/// How a component completes its requests. A value is what is left to do once the transport is
+/// released.
+pub trait Adapter: Sized {
     /// # Safety
     ///
     /// The completion must be of a request that this adapter started.
-    unsafe fn record(transport: &mut Transport, completion: Completion) -> Option<Self::Rest>;
+    unsafe fn record(transport: &mut Transport, completion: Completion) -> Option<Self>;
 
     /// # Safety
     ///
     /// `rest` must come from `record`.
-    unsafe fn finish(rest: Self::Rest);
+    unsafe fn finish(rest: Self);
 }
 
 /// Both components may be started before Open MPI chooses one, so the transport counts its users.

@@ -179,8 +179,6 @@ impl Rest {
 }
 
 impl Adapter for Rest {
-    type Rest = Self;
-
     #[inline(always)]
     unsafe fn record(
         transport: &mut Transport,
