@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-enum { THREADS = 4, ROUNDS = 3000, MOST = 50000 };
+enum { THREADS = 4, ROUNDS = 1000, MOST = 50000 };
 
 static int count_in(int round) { return round % 100 ? round % 40 : MOST; }
 

@@ -10,6 +10,8 @@ use anyhow::{Context, bail, ensure};
 use crate::plugin;
 
 const SEARCH_PATH: &str = "mca_base_component_path";
+/// Its other name. Under the first, 5.0 hands it to PMIx as well, which then warns of our files.
+const LONG_SEARCH_PATH: &str = "opal_mca_base_component_path";
 /// Open MPI's names for the folders that it searches unless told otherwise.
 const USUAL_FOLDERS: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
 
@@ -18,7 +20,7 @@ pub fn supported_version() -> anyhow::Result<String> {
     let output = match Command::new("mpirun").arg("--version").output() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             bail!(
-                "there is no mpirun on PATH; install Open MPI 4.1 (Debian's package is openmpi-bin)"
+                "there is no mpirun on PATH; install Open MPI 4.1 or 5.0 (Debian's package is openmpi-bin)"
             )
         }
         output => output.context("cannot run the mpirun on PATH")?,
@@ -26,9 +28,13 @@ pub fn supported_version() -> anyhow::Result<String> {
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     let version = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default().trim();
     // Any other MPI would ignore our settings, and run without us.
-    let is_served =
-        ["(Open MPI) 4.1.", "(OpenRTE) 4.1."].iter().any(|series| version.contains(series));
-    ensure!(is_served, "the mpirun on PATH is {version:?}, and Matchwire supports Open MPI 4.1");
+    let is_served = ["(Open MPI) 4.1.", "(OpenRTE) 4.1.", "(Open MPI) 5.0."]
+        .iter()
+        .any(|series| version.contains(series));
+    ensure!(
+        is_served,
+        "the mpirun on PATH is {version:?}, and Matchwire supports Open MPI 4.1 and 5.0"
+    );
     Ok(version.to_owned())
 }
 
@@ -41,7 +47,6 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         "Open MPI cannot search {}, which has a colon in it; XDG_CACHE_HOME chooses another place",
         folder.display()
     );
-    let ours_then = |others: &OsStr| [folder.as_os_str(), others].join(OsStr::new(":"));
 
     let value_of = |arguments: &[OsString], name: &str| {
         let is_option = |word: &OsString| {
@@ -53,12 +58,15 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
             .map(|at| at + 2)
     };
 
-    // A search path of the user's own adds to ours.
-    if let Some(at) = value_of(&arguments, SEARCH_PATH) {
-        arguments[at] = ours_then(&arguments[at]);
-    }
     let users =
         |name: &str| env::var_os(format!("OMPI_MCA_{name}")).filter(|value| !value.is_empty());
+    // A search path of the user's own adds to ours.
+    let given_path =
+        value_of(&arguments, SEARCH_PATH).and_then(|at| arguments.drain(at - 2..=at).next_back());
+    let search_path = given_path
+        .or_else(|| users(SEARCH_PATH))
+        .or_else(|| users(LONG_SEARCH_PATH))
+        .unwrap_or(USUAL_FOLDERS.into());
     // Only `cm` uses an MTL, so naming one asks for it.
     let mtl = value_of(&arguments, "mtl").map(|at| arguments[at].clone()).or_else(|| users("mtl"));
     let names_mtl = mtl.is_some_and(|list| !list.as_encoded_bytes().starts_with(b"^"));
@@ -69,7 +77,7 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         }
     }
     let settings = [
-        (SEARCH_PATH, ours_then(&users(SEARCH_PATH).unwrap_or(USUAL_FOLDERS.into()))),
+        (LONG_SEARCH_PATH, [folder.as_os_str(), &search_path].join(OsStr::new(":"))),
         ("pml", choice(users("pml"), pml)),
         ("mtl", choice(users("mtl"), mtl)),
     ];
@@ -78,8 +86,9 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let forwarded = matchwire::settings::TABLE
         .iter()
         .filter_map(|setting| Some((format!("OMPI_{}", setting.name), env::var_os(setting.name)?)));
-    Err(Command::new("mpirun").args(arguments).envs(variables).envs(forwarded).exec())
-        .context("cannot run mpirun")
+    let mut mpirun = Command::new("mpirun");
+    mpirun.args(arguments).env_remove(format!("OMPI_MCA_{SEARCH_PATH}"));
+    Err(mpirun.envs(variables).envs(forwarded).exec()).context("cannot run mpirun")
 }
 
 /// A list that only rules out others, as sites' `^ucx` does, leaves the choice to us.

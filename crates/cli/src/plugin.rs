@@ -10,8 +10,8 @@ use anyhow::Context;
 
 const PLUGIN: &[u8] = include_bytes!(env!("PLUGIN_PATH"));
 pub const FILE_NAME: &str = "mca_mtl_matchwire.so";
-/// A link and not a copy, so that the components are loaded as one object.
-const PML_NAME: &str = "mca_pml_matchwire.so";
+/// Links and not copies, so that the components are loaded as one object.
+const OTHER_NAMES: [&str; 2] = ["mca_pml_matchwire.so", "mca_coll_matchwire.so"];
 
 /// A folder of the user's cache that is this build's alone.
 fn folder() -> anyhow::Result<PathBuf> {
@@ -32,15 +32,19 @@ pub fn unpack() -> anyhow::Result<PathBuf> {
     let write = || {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         // Renamed into place, so that a job that starts meanwhile never loads half of it.
-        let link = tempfile::Builder::new().make_in(&folder, |link| symlink(FILE_NAME, link))?;
-        link.persist(folder.join(PML_NAME)).map_err(|failure| failure.error)?;
+        for name in OTHER_NAMES {
+            let link =
+                tempfile::Builder::new().make_in(&folder, |link| symlink(FILE_NAME, link))?;
+            link.persist(folder.join(name)).map_err(|failure| failure.error)?;
+        }
         let mut file = tempfile::Builder::new()
             .permissions(fs::Permissions::from_mode(0o644))
             .tempfile_in(&folder)?;
         file.write_all(PLUGIN)?;
         file.persist(folder.join(FILE_NAME)).map_err(|failure| failure.error)
     };
-    if !fs::read(folder.join(PML_NAME)).is_ok_and(|present| present == PLUGIN) {
+    let is_whole = |name| fs::read(folder.join(name)).is_ok_and(|present| present == PLUGIN);
+    if !OTHER_NAMES.into_iter().all(is_whole) {
         write().with_context(|| {
             format!("cannot write to {}; XDG_CACHE_HOME chooses another place", folder.display())
         })?;

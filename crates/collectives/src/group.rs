@@ -38,7 +38,8 @@ pub struct GroupOptions {
     /// Whether each collective opens with a roll call, in which every member hears from every
     /// other that it is alive and has made the same call. It is on by default, and is free for a
     /// barrier and a short allreduce or allgather. Without it, members whose calls differ may
-    /// hang, and one that needs nothing from a dead member may succeed.
+    /// hang, and one that needs nothing from a dead member may succeed. It compares the
+    /// lists of members too, so it must be off where members number their peers differently.
     pub roll_call: bool,
     /// Long vectors are pipelined in messages of about this many bytes: 128 KiB by default.
     pub chunk: usize,
@@ -111,7 +112,8 @@ impl Contexts {
             Member { peer, context }
         };
         let members = peers.iter().map(member).collect();
-        Ok(Roster { members, position, options, fingerprint: hash((peers, options.chunk)) })
+        let fingerprint = hash((size, options.roll_call.then_some(peers), options.chunk));
+        Ok(Roster { members, position, options, fingerprint })
     }
 
     pub fn release(&mut self, roster: &Roster) {

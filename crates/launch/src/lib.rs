@@ -42,5 +42,6 @@ pub use environment::{from_environment, is_launched};
 pub use error::BootstrapError;
 pub use launch::{Failure, Launch, LaunchError, Outcome};
 pub use mpi::from_mpi;
+pub use pmix::Store as PmixStore;
 pub use tcp::{Secret, from_rendezvous};
 pub use variables::VARIABLES;

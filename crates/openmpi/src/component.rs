@@ -4,38 +4,13 @@ use std::cell::UnsafeCell;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
-use crate::ompi::{self, MtlModule, PmlModule};
+use crate::ompi::{self, CollEntries, Component, MtlEntries, MtlModule, PmlEntries, PmlLayout};
 use crate::running::{self, Adapter};
-use crate::{complain, mtl, pml};
+use crate::{coll, complain, mtl, pml};
 
 /// Above every component that ships with Open MPI. `cm` takes on its MTL's priority.
 const MTL_PRIORITY: c_int = 100;
 const PML_PRIORITY: c_int = 101;
-
-/// `mca_mtl_base_component_2_0_0_t`, and the PML's like it. Every series reads its version numbers before the rest.
-#[repr(C)]
-pub struct Component<Init> {
-    mca_version: [c_int; 3],
-    project: [c_char; 16],
-    project_version: [c_int; 3],
-    framework: [c_char; 32],
-    framework_version: [c_int; 3],
-    name: [c_char; 64],
-    version: [c_int; 3],
-    open: Option<extern "C" fn() -> c_int>,
-    close: Option<extern "C" fn() -> c_int>,
-    pub(crate) query: Option<Query>,
-    register: Option<extern "C" fn() -> c_int>,
-    flags_and_reserved: [u32; 8],
-    metadata: [u32; 9],
-    pub(crate) init: Init,
-    /// An MTL has none; later series have a flag here.
-    pub(crate) finalize: Option<extern "C" fn() -> c_int>,
-}
-
-type Query = unsafe extern "C" fn(*mut *mut c_void, *mut c_int) -> c_int;
-type MtlInit = extern "C" fn(bool, bool) -> *mut MtlModule;
-type PmlInit = extern "C" fn(&mut c_int, bool, bool) -> *mut PmlModule;
 
 /// Memory that Open MPI is given a pointer to, and may write.
 #[repr(transparent)]
@@ -60,13 +35,8 @@ const fn number(digits: &str) -> c_int {
     }
 }
 
-const fn component<Init>(
-    framework: &str,
-    query: Option<Query>,
-    init: Init,
-    finalize: Option<extern "C" fn() -> c_int>,
-) -> Lent<Component<Init>> {
-    Lent(UnsafeCell::new(Component {
+const fn component<Rest>(framework: &str, rest: Rest) -> Component<Rest> {
+    Component {
         mca_version: [2, 1, 0],
         project: text("ompi"),
         project_version: [4, 1, 0],
@@ -80,22 +50,29 @@ const fn component<Init>(
         ],
         open: None,
         close: None,
-        query,
+        query: None,
         register: None,
         flags_and_reserved: [0; 8],
         metadata: [0; 9],
-        init,
-        finalize,
-    }))
+        rest,
+    }
 }
 
 #[unsafe(export_name = "mca_mtl_matchwire_component")]
-static MTL: Lent<Component<MtlInit>> = component("mtl", Some(query_mtl), init_mtl, None);
+static MTL: Lent<Component<MtlEntries>> = Lent(UnsafeCell::new(Component {
+    query: Some(query_mtl),
+    ..component("mtl", MtlEntries { init: init_mtl, takes_device_memory: false })
+}));
 #[unsafe(export_name = "mca_pml_matchwire_component")]
-static PML: Lent<Component<PmlInit>> = component("pml", None, init_pml, Some(finalize_pml));
+static PML: Lent<Component<PmlEntries>> =
+    Lent(UnsafeCell::new(component("pml", PmlEntries { init: init_pml, finalize: finalize_pml })));
+#[unsafe(export_name = "mca_coll_matchwire_component")]
+static COLL: Lent<Component<CollEntries>> = Lent(UnsafeCell::new(Component {
+    open: Some(open_coll),
+    ..component("coll", CollEntries { init: init_coll, query: coll::query })
+}));
 
 static MTL_MODULE: Lent<MtlModule> = Lent(UnsafeCell::new(mtl::MODULE));
-static PML_MODULE: Lent<PmlModule> = Lent(UnsafeCell::new(pml::MODULE));
 
 /// Open MPI initialises only the MTL that answers with the highest priority.
 unsafe extern "C" fn query_mtl(module: *mut *mut c_void, priority: *mut c_int) -> c_int {
@@ -124,14 +101,32 @@ extern "C" fn init_pml(
     priority: &mut c_int,
     _progress_threads: bool,
     threaded: bool,
-) -> *mut PmlModule {
+) -> *mut c_void {
     let Some(max_context) = start::<pml::Rest>(threaded) else { return ptr::null_mut() };
     *priority = PML_PRIORITY;
-    // SAFETY: as for the MTL.
-    unsafe { (*PML_MODULE.0.get()).max_context = max_context };
-    PML_MODULE.0.get()
+    match ompi::series().pml {
+        PmlLayout::WithCheckpoint => {
+            Box::into_raw(Box::new(pml::module::<0, 1>(max_context))).cast()
+        }
+        PmlLayout::WithRevoke => Box::into_raw(Box::new(pml::module::<1, 0>(max_context))).cast(),
+    }
 }
 
 extern "C" fn finalize_pml() -> c_int {
+    pml::restore_waits();
     running::stop::<pml::Rest>()
+}
+
+/// Declines quietly: it serves only beside the PML or the MTL, which say why they cannot.
+extern "C" fn open_coll() -> c_int {
+    if ompi::load().is_err() {
+        return ompi::NOT_AVAILABLE;
+    }
+    // SAFETY: Open MPI reads the number only after this returns.
+    unsafe { (*COLL.0.get()).framework_version = ompi::series().coll_version };
+    ompi::SUCCESS
+}
+
+extern "C" fn init_coll(_progress_threads: bool, _threaded: bool) -> c_int {
+    if running::is_running() { ompi::SUCCESS } else { ompi::NOT_AVAILABLE }
 }

@@ -1,21 +1,20 @@
 //! Matchwire as Open MPI components: one shared object, linked under the name of each.
 //!
-//! `mtl` serves Open MPI's `cm` PML, and `pml` takes that layer's place, which is faster. Both are
-//! thin adapters on the process's one `Transport`. All that depends on Open MPI's version is in
-//! `v4_1`. The object links against no part of Open MPI, so any version can load it and be told if
-//! it is not served.
+//! `mtl` serves Open MPI's `cm` PML, `pml` takes that layer's place, which is faster, and `coll`
+//! serves collectives beside either. All three are thin adapters on the process's one `Transport`.
+//! All that depends on Open MPI's structures is in `ompi`. The object links against no part of Open
+//! MPI, so any version can load it and be told if it is not served.
 
+mod channels;
+mod coll;
 mod component;
 mod exclusive;
 mod mtl;
-mod plans;
+mod ompi;
 mod pml;
 mod procs;
 mod running;
 mod transport;
-mod v4_1;
-
-use v4_1 as ompi;
 
 /// Says why, since the error code that Open MPI passes on does not.
 #[cold]

@@ -52,6 +52,8 @@ pub enum Ended {
 }
 
 impl Adapter for Ended {
+    const NAME: &str = "mtl";
+
     #[inline(always)]
     unsafe fn record(
         transport: &mut Transport,
@@ -170,9 +172,7 @@ unsafe extern "C" fn send(
         Ok(false) => SUCCESS,
         // SAFETY: `blocked` was written, and the error is written before `done` is.
         Ok(true) => unsafe {
-            while !(*blocked).done.load(Ordering::Acquire) {
-                ompi::progress();
-            }
+            running::wait_until::<Ended>(|| (*blocked).done.load(Ordering::Acquire));
             (*mpi_request).status.error
         },
         Err(code) => code,

@@ -1,6 +1,6 @@
 //! Numbers Open MPI's processes as peers, and exchanges their addresses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use mtl_core::{BitLayout, Mtl, Peer};
 
@@ -15,27 +15,35 @@ pub struct Procs {
     pub layout: BitLayout,
     added: Vec<bool>,
     foreign: HashMap<ProcName, Peer>,
+    /// Those whose launcher has put more ranks on their host than it has cores.
+    pub crowded: HashSet<Peer>,
 }
 
 impl Procs {
     pub fn new(me: ProcName, size: u32) -> mtl_core::Result<Self> {
         let layout = BitLayout::for_ranks(size.max(COMMON_RANKS))?;
-        Ok(Self { me, layout, added: vec![false; size as usize], foreign: HashMap::new() })
+        let (foreign, crowded) = Default::default();
+        Ok(Self { me, layout, added: vec![false; size as usize], foreign, crowded })
     }
 
     pub fn publish(&self, endpoint: &impl Mtl) -> Result<(), String> {
-        ompi::publish(&[&self.layout.ranks().to_le_bytes()[..], &endpoint.address()].concat())
+        let (ranks, is_crowded) = (self.layout.ranks().to_le_bytes(), ompi::yields_when_idle());
+        let published = [&ranks[..], &[is_crowded.into()], &endpoint.address()].concat();
+        let failed = |cause| format!("Open MPI could not publish this rank's address ({cause})");
+        ompi::series().modex.publish(&published).map_err(failed)
     }
 
-    #[inline]
+    pub fn fetch(name: ProcName) -> Result<Vec<u8>, String> {
+        let failed =
+            |cause| format!("{name} is not using Matchwire: it published no address ({cause})");
+        ompi::series().modex.fetch(name).map_err(failed)
+    }
+
+    /// # Panics
+    ///
+    /// If the process is of another job, and has not been added.
     pub fn peer(&self, name: ProcName) -> Peer {
-        if name.job == self.me.job { Peer(name.rank) } else { self.foreign_peer(name) }
-    }
-
-    /// One that was never added gets a number that the endpoint refuses.
-    #[cold]
-    fn foreign_peer(&self, name: ProcName) -> Peer {
-        self.foreign.get(&name).copied().unwrap_or(Peer(u32::MAX))
+        if name.job == self.me.job { Peer(name.rank) } else { self.foreign[&name] }
     }
 
     pub fn knows(&self, name: ProcName) -> bool {
@@ -56,7 +64,7 @@ impl Procs {
         if self.knows(name) {
             return Ok(());
         }
-        let (&ranks, address) =
+        let (&[ranks @ .., is_crowded], address): (&[u8; 5], _) =
             published.split_first_chunk().ok_or_else(|| format!("{name} published no address"))?;
         let (theirs, ours) = (u32::from_le_bytes(ranks), self.layout.ranks());
         if theirs != ours {
@@ -68,6 +76,7 @@ impl Procs {
         let peer =
             Peer(if is_ours { name.rank } else { (self.added.len() + self.foreign.len()) as u32 });
         endpoint.add_procs(&[(peer, address)]).map_err(|error| error.to_string())?;
+        self.crowded.extend((is_crowded != 0).then_some(peer));
         if is_ours {
             self.added[peer.index()] = true;
         } else {

@@ -1,4 +1,4 @@
-//! The process's one transport, and what the PML and the MTL both do with it.
+//! The process's one transport, and what the components all do with it.
 //!
 //! Completing a request can run code that calls back in, so that is done outside [`with`].
 
@@ -11,10 +11,14 @@ use mtl_core::{BitLayout, Completion, Message, Mtl, Progress, RequestId, Status}
 use crate::complain;
 use crate::exclusive::Exclusive;
 use crate::ompi::{self, Communicator, MpiMessage, Proc, ProcName, SUCCESS};
+use crate::procs::Procs;
 use crate::transport::{Code, Transport, code};
 
 /// The most steps of progress for one call from Open MPI, which has other work too.
 const STEPS: usize = 256;
+
+/// A blocking call gives Open MPI's other components a turn once in this many steps.
+const STEPS_PER_TURN: u32 = 64;
 
 static TRANSPORT: Exclusive<Option<Transport>> = Exclusive::new(None);
 
@@ -36,9 +40,23 @@ pub fn is_threaded() -> bool {
     TRANSPORT.is_threaded()
 }
 
+/// Whether the caller is the thread that initialised MPI, or no other can be in the plug-in.
+#[inline(always)]
+pub fn is_first_thread() -> bool {
+    TRANSPORT.is_first_thread()
+}
+
+/// Whether Open MPI has chosen the PML or the MTL.
+pub fn is_running() -> bool {
+    // SAFETY: as in `with`.
+    unsafe { TRANSPORT.with(|running| running.is_some()) }
+}
+
 /// How a component completes its requests. A value is what is left to do once the transport is
 /// released.
 pub trait Adapter: Sized {
+    const NAME: &'static str;
+
     /// # Safety
     ///
     /// The completion must be of a request that this adapter started.
@@ -58,7 +76,7 @@ pub fn start<A: Adapter>(threaded: bool) -> Result<BitLayout, Box<dyn std::error
             Some(transport) => transport,
             None => running.insert(Transport::open()?),
         };
-        transport.users += 1;
+        transport.users.push(A::NAME);
         ompi::register_progress(progress::<A>);
         Ok(transport.procs.layout)
     };
@@ -69,8 +87,8 @@ pub fn start<A: Adapter>(threaded: bool) -> Result<BitLayout, Box<dyn std::error
 pub fn stop<A: Adapter>() -> c_int {
     ompi::unregister_progress(progress::<A>);
     let leave = |transport: &mut Transport| {
-        transport.users -= 1;
-        transport.users == 0
+        transport.users.retain(|&user| user != A::NAME);
+        transport.users.is_empty()
     };
     // SAFETY: `MPI_Init` and `MPI_Finalize` run on one thread.
     if let Some(transport) = unsafe { TRANSPORT.with(|running| running.take_if(leave)) } {
@@ -84,7 +102,7 @@ fn add_all(names: impl Iterator<Item = ProcName>) -> Result<(), String> {
     let unknown: Vec<_> =
         with(|transport| names.filter(|&name| !transport.procs.knows(name)).collect());
     unknown.into_iter().try_for_each(|name| {
-        let published = ompi::fetch(name)?;
+        let published = Procs::fetch(name)?;
         with(|transport| transport.procs.add(&mut transport.endpoint, name, &published))
     })
 }
@@ -104,9 +122,14 @@ pub unsafe extern "C" fn add_procs(procs: *const &Proc, count: usize) -> c_int {
 
 /// A communicator can hold processes that `add_procs` never saw, met through a third job.
 pub extern "C" fn add_comm(comm: &Communicator) -> c_int {
+    let add_channel = |transport: &mut Transport| {
+        let peers = comm.remotes().map(|name| transport.procs.peer(name)).collect();
+        transport.channels.add(comm, peers);
+    };
     report(
         comm.check(with(|transport| transport.procs.layout.ranks()))
-            .and_then(|()| add_all(comm.members())),
+            .and_then(|()| add_all(comm.members()))
+            .map(|()| with(add_channel)),
     )
 }
 
@@ -143,10 +166,8 @@ pub extern "C" fn iprobe(
     out: Option<&mut ompi::Status>,
 ) -> c_int {
     let search = |transport: &mut Transport| {
-        Ok(transport
-            .endpoint
-            .iprobe(transport.pattern(comm, from, tag)?)?
-            .map(|status| ((), status)))
+        let pattern = transport.pattern(comm, from, tag)?;
+        Ok(transport.endpoint.iprobe(pattern)?.map(|status| ((), status)))
     };
     probe(found, out, search).err().unwrap_or(SUCCESS)
 }
@@ -160,7 +181,8 @@ pub extern "C" fn improbe(
     out: Option<&mut ompi::Status>,
 ) -> c_int {
     let search = |transport: &mut Transport| {
-        let taken = transport.endpoint.improbe(transport.pattern(comm, from, tag)?)?;
+        let pattern = transport.pattern(comm, from, tag)?;
+        let taken = transport.endpoint.improbe(pattern)?;
         Ok(taken.map(|(Message(handle), status)| {
             let source = transport.procs.layout.source(status.bits).0.cast_signed();
             (MpiMessage::create(comm, source, status.len, handle), status)
@@ -217,6 +239,21 @@ pub fn step<A: Adapter>() -> Step {
         unsafe { A::finish(rest) };
     }
     step
+}
+
+/// Makes progress, on all requests and for Open MPI's other components, until `is_done`.
+#[inline(always)]
+pub fn wait_until<A: Adapter>(mut is_done: impl FnMut() -> bool) {
+    let (mut backoff, mut steps) = (Backoff::new(), 0);
+    while !is_done() {
+        if step::<A>() == Step::Idle {
+            backoff.idle();
+        }
+        steps = (steps + 1) % STEPS_PER_TURN;
+        if steps == 0 {
+            ompi::progress();
+        }
+    }
 }
 
 /// Called in all of Open MPI's waits. Returns whether there was anything to do.

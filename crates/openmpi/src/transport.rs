@@ -4,22 +4,24 @@ use std::env;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use datatype::Plan;
+use datatype::{LayoutError, Plan};
 use matchwire::{Backoff, Endpoint, Settings};
+use matchwire_collectives::Collectives;
 use mtl_core::{
-    Completion, Context, Error, Message, Mtl, Pattern, Progress, Rank, RecvBuf, RequestId, SendBuf,
-    SendMode, Started, Status, Tag, Token,
+    Completion, Error, Message, Mtl, Pattern, Progress, Rank, RecvBuf, RequestId, SendBuf,
+    SendMode, Service, Started, Status, Tag, Token,
 };
 
-use crate::complain;
+use crate::channels::Channels;
 use crate::ompi::{self, Communicator, Memory};
-use crate::plans::Plans;
+use crate::{coll, complain};
+
 use crate::pml::Pool;
 use crate::procs::Procs;
 
 const PILE: usize = 128;
 /// The token of a receive that only gets rid of a message.
-const DISCARDING: Token = Token(u64::MAX);
+const DISCARDING: Token = Token(u64::MAX >> 1);
 
 /// An MPI error class.
 pub type Code = c_int;
@@ -28,9 +30,12 @@ pub struct Transport {
     pub endpoint: Endpoint,
     pub procs: Procs,
     pub requests: Pool,
-    /// How many components have started it.
-    pub users: u32,
-    plans: Plans,
+    pub channels: Channels,
+    pub collectives: Collectives,
+    /// The names of the components that have started it. Open MPI stops all but one.
+    pub users: Vec<&'static str>,
+    /// How many requests have ended with an error.
+    pub failures: usize,
     /// How many completions are still to come.
     pending: usize,
     backoff: Backoff,
@@ -47,6 +52,12 @@ pub fn code(error: Error) -> Code {
     };
     complain(error);
     code
+}
+
+#[cold]
+fn refuse(error: LayoutError) -> Code {
+    complain(format_args!("cannot use a datatype: {error}"));
+    ompi::ERR_TYPE
 }
 
 /// A program's buffer: `count` elements of a plan, or else bytes.
@@ -102,8 +113,10 @@ impl Transport {
             endpoint,
             procs,
             requests: Pool::default(),
-            users: 0,
-            plans: Plans::default(),
+            channels: Channels::default(),
+            collectives: Collectives::new(Rank(me.rank).into()),
+            users: Vec::new(),
+            failures: 0,
             pending: 0,
             backoff: Backoff::new(),
             stats: settings.stats,
@@ -126,7 +139,9 @@ impl Transport {
         Ok(match memory {
             Memory::Contiguous { start, len } => Buffer { base: start, count: len, plan: None },
             Memory::Typed { base, datatype, count } => {
-                Buffer { base, count, plan: Some(self.plans.of(datatype)?) }
+                // SAFETY: we hold the transport, and MPI has checked the type.
+                let plan = unsafe { datatype.plan() }.map_err(refuse)?;
+                Buffer { base, count, plan: Some(plan) }
             }
         })
     }
@@ -141,13 +156,9 @@ impl Transport {
         mode: SendMode,
         token: Token,
     ) -> mtl_core::Result<Started> {
-        let bits = self.procs.layout.bits(
-            Context(comm.context),
-            Rank(comm.my_rank.cast_unsigned()),
-            Tag(tag),
-        )?;
-        let started =
-            self.endpoint.isend(self.procs.peer(comm.remote(to)), bits, data, mode, token);
+        let channel = self.channels.of(comm);
+        let bits = self.procs.layout.bits(channel.context, channel.my_rank, Tag(tag))?;
+        let started = self.endpoint.isend(channel.peer(to), bits, data, mode, token);
         self.count(started)
     }
 
@@ -160,7 +171,8 @@ impl Transport {
         buffer: RecvBuf,
         token: Token,
     ) -> mtl_core::Result<Started> {
-        let started = self.endpoint.irecv(self.pattern(comm, from, tag)?, buffer, token);
+        let pattern = self.pattern(comm, from, tag)?;
+        let started = self.endpoint.irecv(pattern, buffer, token);
         self.count(started)
     }
 
@@ -176,23 +188,27 @@ impl Transport {
 
     #[inline(always)]
     pub fn pattern(
-        &self,
+        &mut self,
         comm: &Communicator,
         from: c_int,
         tag: c_int,
     ) -> mtl_core::Result<Pattern> {
         let source = (from != ompi::ANY_SOURCE).then_some(Rank(from.cast_unsigned()));
+        let channel = self.channels.of(comm);
         let pattern = self.procs.layout.pattern(
-            Context(comm.context),
+            channel.context,
             source,
             (tag != ompi::ANY_TAG).then_some(Tag(tag)),
         )?;
-        Ok(source.map_or(pattern, |_| pattern.sent_by(self.procs.peer(comm.remote(from)))))
+        Ok(source.map_or(pattern, |_| pattern.sent_by(channel.peer(from))))
     }
 
-    /// Drops the messages left on a communicator, whose context the next one may get.
+    /// Forgets a communicator and the messages left on it, since the next one may get its context.
     pub fn discard(&mut self, comm: &Communicator) -> mtl_core::Result<()> {
-        let any = self.procs.layout.pattern(Context(comm.context), None, None)?;
+        if let Some(group) = self.channels.remove(comm).and_then(|channel| channel.group) {
+            self.collectives.free_group(group);
+        }
+        let any = self.procs.layout.pattern(comm.context(), None, None)?;
         let negative_too = Pattern::new(any.bits(), any.ignore() | u64::from(u32::MAX));
         while let Some((message, _)) = self.endpoint.improbe(negative_too)? {
             // SAFETY: there are no bytes.
@@ -213,7 +229,7 @@ impl Transport {
 
     /// Fills in the status of a request that has ended.
     #[inline(always)]
-    pub fn conclude(&self, outcome: mtl_core::Result<Status>, out: &mut ompi::Status) {
+    pub fn conclude(&mut self, outcome: mtl_core::Result<Status>, out: &mut ompi::Status) {
         out.error = ompi::SUCCESS;
         match outcome {
             Ok(status) => self.describe(status, out),
@@ -224,7 +240,7 @@ impl Transport {
     /// Concludes a request that ended as it was started, or else returns its id.
     #[inline(always)]
     pub fn conclude_start(
-        &self,
+        &mut self,
         started: mtl_core::Result<Started>,
         out: &mut ompi::Status,
     ) -> Option<RequestId> {
@@ -237,7 +253,7 @@ impl Transport {
     }
 
     #[cold]
-    fn describe_failure(&self, error: Error, out: &mut ompi::Status) {
+    fn describe_failure(&mut self, error: Error, out: &mut ompi::Status) {
         (out.source, out.tag, out.len) = (ompi::ANY_SOURCE, ompi::ANY_TAG, 0);
         if let Error::Truncated { status, capacity } = error {
             self.describe(Status { len: capacity, ..status }, out);
@@ -245,16 +261,22 @@ impl Transport {
         out.cancelled = (error == Error::Cancelled).into();
         if error != Error::Cancelled {
             out.error = code(error);
+            self.failures += 1;
         }
     }
 
     #[inline(always)]
     pub fn progress(&mut self) -> Progress {
         match self.endpoint.progress() {
-            Progress::Completed(Completion { token: DISCARDING, .. }) => Progress::Moved,
-            Progress::Completed(completion) => {
+            Progress::Completed(completion) if completion.token.0 < DISCARDING.0 => {
                 self.pending -= 1;
                 Progress::Completed(completion)
+            }
+            Progress::Completed(Completion { token, result }) => {
+                if let Some(own) = Service::Collectives.claim(token) {
+                    coll::resume(self, own, result);
+                }
+                Progress::Moved
             }
             Progress::Moved => Progress::Moved,
             Progress::Idle => Progress::Idle,

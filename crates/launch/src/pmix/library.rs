@@ -2,12 +2,13 @@
 
 use std::ffi::{CStr, c_void};
 use std::mem::ManuallyDrop;
+use std::ptr;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::{ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use super::abi::{self, ByteObject, Data, Info, Proc, Status, Value};
+use super::Store;
+use super::abi::{self, Info, Proc, Status, Value};
 use crate::BootstrapError;
 
 /// If an MPI library has loaded one of this name, we get the same one, and share its connection.
@@ -17,12 +18,10 @@ const SONAME: &str = "libpmix.so.2";
 pub(super) struct Connection {
     me: Proc,
     finalize: abi::Finalize,
-    put: abi::Put,
+    pub store: Store,
     commit: abi::Commit,
     fence_nb: abi::FenceNb,
-    get: abi::Get,
     get_nb: abi::GetNb,
-    error_string: abi::ErrorString,
 }
 
 impl Connection {
@@ -48,16 +47,15 @@ impl Connection {
         let mut connection = ManuallyDrop::new(Self {
             me: Proc { nspace: [0; 256], rank: 0 },
             finalize: function!(b"PMIx_Finalize"),
-            put: function!(b"PMIx_Put"),
+            // SAFETY: the library has been leaked.
+            store: unsafe { Store::of(library) }.map_err(unusable)?,
             commit: function!(b"PMIx_Commit"),
             fence_nb: function!(b"PMIx_Fence_nb"),
-            get: function!(b"PMIx_Get"),
             get_nb: function!(b"PMIx_Get_nb"),
-            error_string: function!(b"PMIx_Error_string"),
         });
         // SAFETY: room for the answer, and no directives.
         let status = unsafe { init(&mut connection.me, ptr::null_mut(), 0) };
-        connection.check("PMIx_Init", status)?;
+        connection.store.check("PMIx_Init", status)?;
         Ok(ManuallyDrop::into_inner(connection))
     }
 
@@ -66,23 +64,20 @@ impl Connection {
     }
 
     pub fn size(&self) -> Result<u32, BootstrapError> {
-        let value = self.get(abi::RANK_WILDCARD, abi::JOB_SIZE, &[], abi::UINT32)?;
+        let value = self.store.get(
+            Proc { rank: abi::RANK_WILDCARD, ..self.me },
+            abi::JOB_SIZE,
+            &[],
+            abi::UINT32,
+        )?;
         let value = value.ok_or_else(|| BootstrapError::Pmix("the job has no size".into()))?;
         // SAFETY: the kind says which member it holds.
         Ok(unsafe { value.data.uint32 })
     }
 
-    /// Makes `bytes` this rank's value of `key`, for all ranks to fetch once it is committed.
-    pub fn put(&self, key: &CStr, bytes: &[u8]) -> Result<(), BootstrapError> {
-        let bo = ByteObject { bytes: bytes.as_ptr().cast_mut(), size: bytes.len() };
-        let mut value = Value { kind: abi::BYTE_OBJECT, data: Data { bo } };
-        // SAFETY: PMIx copies the key and the value, and changes neither.
-        self.check("PMIx_Put", unsafe { (self.put)(abi::SCOPE_GLOBAL, key.as_ptr(), &mut value) })
-    }
-
     pub fn commit(&self) -> Result<(), BootstrapError> {
         // SAFETY: PMIx is initialized.
-        self.check("PMIx_Commit", unsafe { (self.commit)() })
+        self.store.check("PMIx_Commit", unsafe { (self.commit)() })
     }
 
     /// `None` if the rank has not published it.
@@ -92,20 +87,7 @@ impl Connection {
         key: &CStr,
         directives: &[Info],
     ) -> Result<Option<Vec<u8>>, BootstrapError> {
-        let Some(value) = self.get(rank, key, directives, abi::BYTE_OBJECT)? else {
-            return Ok(None);
-        };
-        // SAFETY: the kind says which member it holds. The bytes are ours, and are from `malloc`.
-        unsafe {
-            let ByteObject { bytes, size } = value.data.bo;
-            let copy = if bytes.is_null() {
-                Vec::new()
-            } else {
-                slice::from_raw_parts(bytes, size).to_vec()
-            };
-            libc::free(bytes.cast());
-            Ok(Some(copy))
-        }
+        self.store.bytes(Proc { rank, ..self.me }, key, directives)
     }
 
     /// Enters a barrier of all ranks, which also brings what they have published to this host.
@@ -149,42 +131,6 @@ impl Connection {
                 drop(Box::from_raw(search));
             }
         }
-    }
-
-    pub fn check(&self, function: &str, status: Status) -> Result<(), BootstrapError> {
-        if status == abi::SUCCESS {
-            return Ok(());
-        }
-        // SAFETY: it gives a static string for any number.
-        let reason = unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
-        Err(BootstrapError::Pmix(format!("{function} failed with {reason}")))
-    }
-
-    /// The caller owns what the value points to.
-    fn get(
-        &self,
-        rank: u32,
-        key: &CStr,
-        directives: &[Info],
-        kind: u16,
-    ) -> Result<Option<Value>, BootstrapError> {
-        let (proc, mut answer) = (Proc { rank, ..self.me }, ptr::null_mut());
-        let info = directives.first().map_or(ptr::null(), |_| directives.as_ptr());
-        // SAFETY: a name, a key, the directives, and room for the answer.
-        let status =
-            unsafe { (self.get)(&proc, key.as_ptr(), info, directives.len(), &mut answer) };
-        if matches!(status, abi::ERR_NOT_FOUND | abi::ERR_TIMEOUT) {
-            return Ok(None);
-        }
-        self.check("PMIx_Get", status)?;
-        // SAFETY: on success it is a value from `malloc`, which is ours to free.
-        let value = unsafe {
-            let value = (!answer.is_null()).then(|| answer.read());
-            libc::free(answer.cast());
-            value
-        };
-        let wrong = || BootstrapError::Pmix(format!("the value of {key:?} has the wrong type"));
-        value.filter(|value| value.kind == kind).ok_or_else(wrong).map(Some)
     }
 }
 

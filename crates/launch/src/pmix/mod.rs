@@ -3,6 +3,7 @@
 mod abi;
 mod library;
 mod session;
+mod store;
 
 use std::process;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use self::library::Connection;
 use self::session::Session;
+pub use self::store::Store;
 use crate::bootstrap::check_length;
 use crate::{Bootstrap, BootstrapError};
 

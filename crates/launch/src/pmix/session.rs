@@ -49,13 +49,13 @@ impl Session {
         }
         for index in 0..=mine.len() / PIECE {
             let piece = mine.chunks(PIECE).nth(index).unwrap_or_default();
-            self.connection.put(&self.key(index), piece)?;
+            self.connection.store.put(&self.key(index), piece)?;
         }
         self.connection.commit()?;
         match self.wait(&self.connection.start_fence(), timeout)? {
             // Fetching finds out who is gone.
             ERR_PARTIAL_SUCCESS => {}
-            status => self.connection.check("PMIx_Fence", status)?,
+            status => self.connection.store.check("PMIx_Fence", status)?,
         }
         let all = (0..self.size).map(|rank| self.fetch(rank)).collect::<Result<_, _>>()?;
         (self.round, self.is_broken) = (self.round + 1, false);
@@ -108,7 +108,7 @@ impl Session {
 
     /// Tells the rank before this one that the round cannot end, because `exited` is gone.
     fn say_farewell(&self, exited: u32) {
-        let put = self.connection.put(&self.key("farewell"), &exited.to_le_bytes());
+        let put = self.connection.store.put(&self.key("farewell"), &exited.to_le_bytes());
         // It fails if the launcher is gone, and then the others' fences fail too.
         _ = put.and_then(|()| self.connection.commit());
     }

@@ -3,49 +3,52 @@
 //! Their pointers are valid for the call, and MPI lends a buffer until its request completes.
 
 mod request;
+mod wait;
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use matchwire::Backoff;
 use mtl_core::{Message, RecvBuf, SendBuf, SendMode, Started, Token};
 
 use self::request::{BUFFERED, Request};
 pub use self::request::{Pool, Rest};
+pub use self::wait::restore_waits;
+use self::wait::{wait, wait_and_free};
 use crate::ompi::{self, Communicator, Datatype, MpiMessage, PmlModule, Proc, SUCCESS};
-use crate::running::{self, Adapter, Step, with};
+use crate::running::{self, Adapter, with};
 use crate::transport::{Buffer, Code, Transport, code};
 
-/// A blocking call gives Open MPI's other components a turn once in this many steps.
-const STEPS_PER_TURN: u32 = 64;
-
-pub const MODULE: PmlModule = PmlModule {
-    add_procs: running::add_procs,
-    del_procs,
-    enable,
-    progress: None,
-    add_comm: running::add_comm,
-    del_comm: running::del_comm,
-    irecv_init,
-    irecv,
-    recv,
-    isend_init,
-    isend,
-    send,
-    iprobe: running::iprobe,
-    probe,
-    start,
-    improbe: running::improbe,
-    mprobe,
-    imrecv,
-    mrecv,
-    dump,
-    checkpoint: None,
-    max_context: 0,
-    max_tag: c_int::MAX,
-    flags: ompi::REQUIRE_WORLD,
-};
+pub fn module<const R: usize, const C: usize>(max_context: u32) -> PmlModule<R, C> {
+    PmlModule {
+        add_procs: running::add_procs,
+        del_procs,
+        enable,
+        progress: None,
+        add_comm: running::add_comm,
+        del_comm: running::del_comm,
+        revoke: [0; R],
+        irecv_init,
+        irecv,
+        recv,
+        isend_init,
+        isend,
+        send,
+        iprobe: running::iprobe,
+        probe,
+        start,
+        improbe: running::improbe,
+        mprobe,
+        imrecv,
+        mrecv,
+        dump,
+        checkpoint: [0; C],
+        max_context,
+        max_tag: c_int::MAX,
+        flags: ompi::REQUIRE_WORLD,
+        transports: 0,
+    }
+}
 
 type Handle<'a> = &'a mut *mut ompi::Request;
 type Out<'a> = Option<&'a mut ompi::Status>;
@@ -64,7 +67,9 @@ extern "C" fn del_procs(_: *const &Proc, _: usize) -> c_int {
     SUCCESS
 }
 
+/// Only the PML that has been chosen is enabled.
 extern "C" fn enable(_: bool) -> c_int {
+    wait::replace_waits();
     SUCCESS
 }
 
@@ -89,29 +94,6 @@ unsafe fn activate(
     }
 }
 
-/// Waits for a request, and gives its status as a single completion does.
-#[inline(always)]
-unsafe fn wait(request: *mut Request, out: Out) -> c_int {
-    let (mut backoff, mut steps) = (Backoff::new(), 0);
-    // SAFETY: the caller's request, whose status is written before it is complete.
-    let status = unsafe {
-        while !ompi::Request::is_complete(request.cast()) {
-            if running::step::<Rest>() == Step::Idle {
-                backoff.idle();
-            }
-            steps = (steps + 1) % STEPS_PER_TURN;
-            if steps == 0 {
-                ompi::progress();
-            }
-        }
-        &(*request).mpi.status
-    };
-    if let Some(out) = out {
-        (out.source, out.tag, out.len, out.cancelled) = (status.source, status.tag, status.len, 0);
-    }
-    status.error
-}
-
 /// Starts a receive with a request from the pool.
 #[inline(always)]
 unsafe fn start_receive(
@@ -123,7 +105,7 @@ unsafe fn start_receive(
     // SAFETY: the caller's buffer, and a request that is ours.
     let started = with(|transport| unsafe {
         let (buffer, request) =
-            (transport.buffer(memory)?.for_receive(), transport.requests.take(comm));
+            (transport.buffer(memory)?.for_receive(), Request::take(transport, comm));
         activate(transport, request, |transport, token| start(transport, buffer, token));
         *handle = request.cast();
         Ok(())
@@ -204,15 +186,6 @@ unsafe extern "C" fn mrecv(
     }
 }
 
-unsafe fn wait_and_free(request: *mut Request, out: Out) -> c_int {
-    // SAFETY: the caller's request, from the pool.
-    unsafe {
-        let code = wait(request, out);
-        request::free(&mut request.cast());
-        code
-    }
-}
-
 /// Sends from a copy in the buffer that the program attached.
 #[cold]
 unsafe fn send_buffered(
@@ -270,7 +243,7 @@ unsafe fn start_send(
             else {
                 return Ok(None);
             };
-            let request = transport.requests.take(comm);
+            let request = Request::take(transport, comm);
             activate(transport, request, |_, _| Ok(Started::Pending(id)));
             Ok(Some(request))
         },
@@ -311,7 +284,7 @@ unsafe extern "C" fn isend(
     if let Ok(Some(_)) = started {
         running::reap::<Rest>();
     }
-    let completed = || with(|transport| transport.requests.completed(comm));
+    let completed = || with(|transport| Request::completed(transport, comm));
     started
         .map(|pending| *handle = pending.unwrap_or_else(completed).cast())
         .err()
@@ -328,7 +301,7 @@ fn persistent(
 ) -> c_int {
     let made = with(|transport| {
         let operation = Operation { buffer: transport.buffer(memory)?, rank, tag, mode };
-        let request = transport.requests.take(comm);
+        let request = Request::take(transport, comm);
         // SAFETY: the request is ours.
         unsafe {
             (*request).operation = Some(Box::new(operation));

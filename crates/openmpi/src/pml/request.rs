@@ -15,7 +15,7 @@ use crate::transport::Transport;
 const BLOCK: usize = 64;
 
 /// A token is a request's address, or with this bit set the address of a buffered send's copy.
-pub const BUFFERED: u64 = 1 << 63;
+pub const BUFFERED: u64 = 1 << 62;
 
 #[repr(C, align(64))]
 pub struct Request {
@@ -41,12 +41,64 @@ impl Request {
             operation: None,
         })
     }
+
+    /// Whether a request is one of these.
+    #[inline(always)]
+    pub fn is_ours(request: &ompi::Request) -> bool {
+        ptr::fn_addr_eq(request.cancel, cancel as ompi::CancelFn)
+    }
+
+    /// A request from the pool. It keeps `comm` alive, so that its context is not reused meanwhile.
+    #[inline(always)]
+    pub fn take(transport: &mut Transport, comm: &Communicator) -> *mut Self {
+        let request = transport.requests.pop();
+        let channel = transport.channels.of(comm);
+        if channel.requests == 0 {
+            comm.object.retain();
+        }
+        channel.requests += 1;
+        // SAFETY: a spare request is initialised, and nobody else has it.
+        unsafe { (*request).mpi.comm = comm };
+        request
+    }
+
+    /// The request of a send that has already ended. One serves for all of the first thread's: two
+    /// threads could set its callback at the same time.
+    #[inline(always)]
+    pub fn completed(transport: &mut Transport, comm: &Communicator) -> *mut Self {
+        let request = match (running::is_first_thread(), transport.requests.completed) {
+            (true, Some(shared)) => return shared.as_ptr(),
+            (true, None) => transport.requests.make_completed(),
+            (false, _) => Self::take(transport, comm),
+        };
+        // SAFETY: nobody else has it yet.
+        unsafe { (*request).mpi.activate(true) };
+        request
+    }
+
+    /// Returns the communicator, if its reference has to be released, outside the transport.
+    ///
+    /// # Safety
+    ///
+    /// The request must come from `take`, not be pending, and be used by nobody from now on.
+    #[inline(always)]
+    pub unsafe fn give_back(transport: &mut Transport, request: *mut Self) -> Option<*mut Object> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            (*request).mpi.reset();
+            (*request).operation = None;
+            transport.requests.spare.push(NonNull::new_unchecked(request));
+            let channel = transport.channels.of(&*(*request).mpi.comm);
+            channel.requests -= 1;
+            (channel.requests == 0).then(|| (*request).mpi.comm.cast_mut().cast())
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Pool {
     spare: Vec<NonNull<Request>>,
-    shared_completed: Option<NonNull<Request>>,
+    completed: Option<NonNull<Request>>,
     blocks: Vec<Vec<MaybeUninit<Request>>>,
 }
 
@@ -54,44 +106,25 @@ pub struct Pool {
 unsafe impl Send for Pool {}
 
 impl Pool {
-    /// A request that holds a reference to `comm`, so that its context is not reused meanwhile.
-    #[inline(always)]
-    pub fn take(&mut self, comm: &Communicator) -> *mut Request {
-        let request = self.next();
-        self.spare.pop();
-        comm.object.retain();
-        // SAFETY: a spare request is initialised, and nobody else has it.
-        unsafe { (*request).mpi.comm = comm };
-        request
-    }
-
-    /// The request that `take` gives next.
+    /// The request that is taken next.
     #[inline(always)]
     pub fn next(&mut self) -> *mut Request {
         self.spare.last().copied().unwrap_or_else(|| self.grow()).as_ptr()
     }
 
-    /// The request of a send that has already ended. One serves for all of them, unless threads
-    /// could set its callback at the same time.
     #[inline(always)]
-    pub fn completed(&mut self, comm: &Communicator) -> *mut Request {
-        self.shared_completed.map_or_else(|| self.new_completed(comm), NonNull::as_ptr)
-    }
-
-    fn new_completed(&mut self, comm: &Communicator) -> *mut Request {
+    fn pop(&mut self) -> *mut Request {
         let request = self.next();
         self.spare.pop();
-        // SAFETY: a spare request is initialised, and nobody else has it.
-        let mpi = unsafe { &mut (*request).mpi };
+        request
+    }
 
-        mpi.activate(true);
-        if running::is_threaded() {
-            comm.object.retain();
-            mpi.comm = comm;
-        } else {
-            (mpi.comm, mpi.free) = (ompi::world(), forget);
-            self.shared_completed = NonNull::new(request);
-        }
+    #[cold]
+    fn make_completed(&mut self) -> *mut Request {
+        let request = self.pop();
+        // SAFETY: a spare request is initialised, and nobody else has it.
+        unsafe { ((*request).mpi.comm, (*request).mpi.free) = (ompi::world(), forget) };
+        self.completed = NonNull::new(request);
         request
     }
 
@@ -103,22 +136,6 @@ impl Pool {
         self.blocks.push(block);
         self.spare[BLOCK - 1]
     }
-
-    /// Returns the communicator, whose reference has to be released outside the transport.
-    ///
-    /// # Safety
-    ///
-    /// The request must come from `take`, not be pending, and be used by nobody from now on.
-    #[inline(always)]
-    pub unsafe fn give_back(&mut self, request: *mut Request) -> *mut Object {
-        // SAFETY: the caller's promise.
-        unsafe {
-            (*request).mpi.reset();
-            (*request).operation = None;
-            self.spare.push(NonNull::new_unchecked(request));
-            (*request).mpi.comm.cast_mut().cast()
-        }
-    }
 }
 
 /// A request that is freed while it is pending goes back to the pool when it completes.
@@ -128,7 +145,7 @@ pub unsafe extern "C" fn free(handle: *mut *mut ompi::Request) -> c_int {
         let request = handle.replace(ompi::null_request()).cast::<Request>();
         let comm = with(|transport| {
             (*request).mpi.state = ompi::REQUEST_INVALID;
-            (*request).pending.is_none().then(|| transport.requests.give_back(request))
+            (*request).pending.is_none().then(|| Request::give_back(transport, request))?
         });
         if let Some(comm) = comm {
             Object::release(comm);
@@ -167,7 +184,7 @@ impl Rest {
         unsafe {
             (*request).pending = None;
             if (*request).mpi.state == ompi::REQUEST_INVALID {
-                return Some(Self::Release(transport.requests.give_back(request)));
+                return Request::give_back(transport, request).map(Self::Release);
             }
             if (*request).mpi.callback.is_some() {
                 return Some(Self::Callback(request));
@@ -179,6 +196,8 @@ impl Rest {
 }
 
 impl Adapter for Rest {
+    const NAME: &str = "pml";
+
     #[inline(always)]
     unsafe fn record(
         transport: &mut Transport,

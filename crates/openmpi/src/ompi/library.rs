@@ -7,27 +7,34 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 use matchwire::JobShape;
 
 use super::abi::*;
+use super::modules::{COLL_MODULE_ROOM, Waits};
+use super::series::Series;
+use super::{v4_1, v5_0};
 
-const SERIES: &str = "Open MPI v4.1.";
+const SUPPORTED: &str = "the series supported are 4.1 and 5.0";
 /// `MPI_MAX_LIBRARY_VERSION_STRING` is 256; the rest is for whoever else may have this soname.
 const VERSION_ROOM: usize = 8192;
 
 pub type ProgressFn = extern "C" fn() -> c_int;
 
 pub struct Symbols {
+    series: Series,
+    pub library: Library,
+    pub datatype_class: *const Class,
+    pub waits: *mut Waits,
     progress: unsafe extern "C" fn(),
     progress_register: unsafe extern "C" fn(ProgressFn) -> c_int,
     progress_unregister: unsafe extern "C" fn(ProgressFn) -> c_int,
     yield_when_idle: *const bool,
     local_proc: *const *const Proc,
     world_size: unsafe extern "C" fn() -> c_int,
-    process_info: *const ProcessInfo,
+    process_info: *const u8,
     uses_threads: *const bool,
     pub world: *const Communicator,
     pub fortran_requests: *mut c_void,
     pub allocate_attached: unsafe extern "C" fn(usize) -> *mut u8,
     pub free_attached: unsafe extern "C" fn(*mut u8) -> c_int,
-    pub pmix: *const Pmix,
+
     pub basic_sizes: *const usize,
     pub byte_type: *mut Datatype,
     pub null_request: *mut Request,
@@ -50,10 +57,15 @@ pub fn symbols() -> &'static Symbols {
     SYMBOLS.get().expect("the component was queried")
 }
 
+#[inline]
+pub fn series() -> &'static Series {
+    &symbols().series
+}
+
 /// # Safety
 ///
 /// `T` must be the symbol's type if it is a function, and a pointer to it otherwise.
-unsafe fn find<T: Copy>(library: &Library, name: &str) -> Result<T, String> {
+pub unsafe fn find<T: Copy>(library: &Library, name: &str) -> Result<T, String> {
     // SAFETY: the caller's promise.
     unsafe { library.get::<T>(name.as_bytes()) }
         .map(|symbol| *symbol)
@@ -62,15 +74,16 @@ unsafe fn find<T: Copy>(library: &Library, name: &str) -> Result<T, String> {
 
 /// Returns why not, if this Open MPI cannot be served.
 pub fn load() -> Result<(), String> {
+    if SYMBOLS.get().is_some() {
+        return Ok(());
+    }
     // By name, because a program such as Python may have loaded it out of the global scope.
     // SAFETY: a library that is already loaded runs no initialiser.
     let library = unsafe { Library::open(Some("libmpi.so.40"), RTLD_LAZY | libc::RTLD_NOLOAD) };
-    let library = library.map_err(
-        |_| "this is not Open MPI 4.1, the series supported: libmpi.so.40 is not loaded",
-    )?;
-    let version = version(&library)?;
-    let symbols = check(&library, &version)
-        .and_then(|()| Symbols::find(&library))
+    let library = library.unwrap_or_else(|_| Library::this());
+    let version = version(&library).unwrap_or_else(|_| "an Open MPI with no libmpi.so.40".into());
+    let symbols = identify(&library, &version)
+        .and_then(|series| Symbols::find(library, series))
         .map_err(|reason| format!("cannot serve {version}: {reason}"))?;
     SYMBOLS.get_or_init(|| symbols);
     Ok(())
@@ -89,33 +102,47 @@ fn version(library: &Library) -> Result<String, String> {
     Ok(text.split(',').next().unwrap_or_default().to_owned())
 }
 
-fn check(library: &Library, version: &str) -> Result<(), String> {
-    if !version.starts_with(SERIES) {
-        return Err("the series supported is 4.1".into());
-    }
-    for (name, ours) in [
-        ("opal_convertor_t", size_of::<Convertor>()),
-        ("opal_value_t", size_of::<Value>()),
-        ("ompi_communicator_t", COMMUNICATOR_SIZE),
+pub fn class_size(library: &Library, name: &str) -> Result<usize, String> {
+    // SAFETY: a symbol with this suffix is a class, laid out alike in all builds of these series.
+    Ok(unsafe { (*find::<*const Class>(library, &format!("{name}_class"))?).size })
+}
+
+fn identify(library: &Library, version: &str) -> Result<Series, String> {
+    let numbers: Vec<_> = version.trim_start_matches("Open MPI v").split('.').collect();
+    let series = match numbers[..] {
+        ["4", "1", ..] => v4_1::series(library)?,
+        ["5", "0", ..] => v5_0::series(library)?,
+        _ => return Err(SUPPORTED.into()),
+    };
+    let common = [
+        ("opal_convertor_t", series.convertor_size),
+        ("opal_mutex_t", 64),
         ("ompi_datatype_t", size_of::<Datatype>()),
-        ("ompi_group_t", size_of::<Group>()),
         ("ompi_message_t", size_of::<MpiMessage>()),
         ("ompi_request_t", size_of::<Request>()),
-    ] {
-        // SAFETY: a symbol with this suffix is a class, laid out alike in all of the series' builds.
-        let theirs = unsafe { (*find::<*const Class>(library, &format!("{name}_class"))?).size };
+    ];
+    let misfit = |name, theirs, ours| {
+        format!(
+            "its {name} has {theirs} bytes, not {ours}; {SUPPORTED}, \
+             in their default layouts: debugging changes those, and so does CUDA in 4.1"
+        )
+    };
+    for &(name, ours) in common.iter().chain(&series.sizes) {
+        let theirs = class_size(library, name)?;
         if theirs != ours {
-            return Err(format!(
-                "its {name} has {theirs} bytes, not {ours}; builds with debugging or CUDA are not supported"
-            ));
+            return Err(misfit(name, theirs, ours));
         }
     }
-    Ok(())
+    match class_size(library, "mca_coll_base_module_t")? {
+        ..=COLL_MODULE_ROOM => Ok(series),
+        theirs => Err(misfit("mca_coll_base_module_t", theirs, COLL_MODULE_ROOM)),
+    }
 }
 
 impl Symbols {
-    fn find(library: &Library) -> Result<Self, String> {
-        // SAFETY: the fields have the types that 4.1 declares, and the version has been checked.
+    fn find(owned: Library, series: Series) -> Result<Self, String> {
+        let library = &owned;
+        // SAFETY: the fields have the types that both series declare, and the version has been checked.
         unsafe {
             Ok(Self {
                 progress: find(library, "opal_progress")?,
@@ -130,7 +157,8 @@ impl Symbols {
                 fortran_requests: find(library, "ompi_request_f_to_c_table")?,
                 allocate_attached: find(library, "mca_pml_base_bsend_request_alloc_buf")?,
                 free_attached: find(library, "mca_pml_base_bsend_request_free")?,
-                pmix: find(library, "opal_pmix")?,
+                datatype_class: find(library, "ompi_datatype_t_class")?,
+                waits: find(library, "ompi_request_functions")?,
                 basic_sizes: find(library, "opal_datatype_local_sizes")?,
                 byte_type: predefined(library, "ompi_mpi_byte")?,
                 null_request: predefined(library, "ompi_request_null")?,
@@ -138,13 +166,15 @@ impl Symbols {
                 fortran_messages: find(library, "ompi_message_f_to_c_table")?,
                 set_array_item: find(library, "opal_pointer_array_set_item")?,
                 prepare_for_send: find(library, "opal_convertor_prepare_for_send")?,
+                series,
+                library: owned,
             })
         }
     }
 }
 
 /// A program that names a predefined handle gets a copy of its object, and that is the one in use.
-fn predefined<T>(library: &Library, name: &str) -> Result<*mut T, String> {
+pub fn predefined<T>(library: &Library, name: &str) -> Result<*mut T, String> {
     // SAFETY: any symbol has an address.
     unsafe { find(&Library::this(), name).or_else(|_| find(library, name)) }
 }
@@ -153,8 +183,10 @@ fn predefined<T>(library: &Library, name: &str) -> Result<*mut T, String> {
 pub fn my_place() -> (ProcName, JobShape) {
     let Symbols { local_proc, world_size, process_info, .. } = *symbols();
     // SAFETY: Open MPI sets all three up before it selects a PML.
-    let (name, size, neighbours) =
-        unsafe { ((**local_proc).name, world_size(), (*process_info).local_peers) };
+    let (name, size, neighbours) = unsafe {
+        let neighbours = process_info.add(series().local_peers).cast::<i32>().read();
+        ((**local_proc).name, world_size(), neighbours)
+    };
     (name, JobShape { size: size.cast_unsigned(), spans_hosts: neighbours + 1 < size })
 }
 

@@ -8,6 +8,7 @@ use super::abi::*;
 use super::library::symbols;
 
 /// The buffer of a send or a receive.
+#[derive(Clone, Copy)]
 pub enum Memory<'a> {
     Contiguous { start: *mut u8, len: usize },
     Typed { base: *mut u8, datatype: &'a Datatype, count: usize },
@@ -18,7 +19,7 @@ impl Convertor {
     pub fn memory(&self) -> Memory<'_> {
         // SAFETY: `cm` always sets the type, and holds it during the call.
         let datatype = unsafe { &*self.datatype };
-        // For most contiguous sends, `cm` fills a few fields by hand and adds the bound itself.
+        // For most contiguous sends, the `cm` of 4.1 fills a few fields by hand and adds the bound itself.
         let added =
             if self.flags & CONVERTOR_PREPARED == 0 { datatype.true_lower_bound } else { 0 };
         datatype.memory(self.base.wrapping_offset(-added), self.count)
@@ -35,10 +36,6 @@ impl Datatype {
             return Memory::Contiguous { start: base.wrapping_offset(self.true_lower_bound), len };
         }
         Memory::Typed { base, datatype: self, count }
-    }
-
-    pub fn description_len(&self) -> usize {
-        self.entry_count
     }
 
     /// The layout of a committed type that is not empty.

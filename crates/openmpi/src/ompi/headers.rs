@@ -1,4 +1,4 @@
-//! Has the C compiler check our declarations against Open MPI's installed headers.
+//! Has the C compiler check our declarations against the installed headers of Open MPI 4.1.
 
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -6,17 +6,23 @@ use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
 use super::abi::*;
-use super::modules::{MtlModule, PmlModule};
+use super::modules::*;
+use super::v4_1::{self, COMMUNICATOR, Pmix, Value};
 
-type Component = crate::component::Component<usize>;
+type Mtl = Component<MtlEntries>;
+type Pml = Component<PmlEntries>;
+type Coll = Component<CollEntries>;
+type Pml4 = PmlModule<0, 1>;
 
 const INCLUDES: &[&str] = &[
     "ompi_config.h",
     "ompi/communicator/communicator.h",
     "ompi/datatype/ompi_datatype.h",
+    "ompi/mca/coll/coll.h",
     "ompi/mca/mtl/mtl.h",
     "ompi/mca/pml/pml.h",
     "ompi/message/message.h",
+    "ompi/op/op.h",
     "ompi/proc/proc.h",
     "ompi/request/request.h",
     "opal/datatype/opal_convertor.h",
@@ -25,8 +31,8 @@ const INCLUDES: &[&str] = &[
 ];
 
 macro_rules! offsets {
-    ($($ours:ident = $theirs:literal { $($field:ident: $member:literal),* })*) => {
-        [$($((concat!("offsetof(", $theirs, ", ", $member, ")"), offset_of!($ours, $field) as i64)),*),*]
+    ($($ours:ident = $theirs:literal { $($($field:ident).+: $member:literal),* })*) => {
+        [$($((concat!("offsetof(", $theirs, ", ", $member, ")"), offset_of!($ours, $($field).+) as i64)),*),*]
     };
 }
 
@@ -37,17 +43,25 @@ macro_rules! values {
 #[test]
 fn our_declarations_agree_with_the_headers() {
     let offsets = offsets! {
-        Component = "mca_mtl_base_component_t" { query: "mtl_version.mca_query_component", init: "mtl_init" }
-        Component = "mca_pml_base_component_t" { init: "pmlm_init", finalize: "pmlm_finalize" }
+        Mtl = "mca_mtl_base_component_t" {
+            name: "mtl_version.mca_component_name", framework_version: "mtl_version.mca_type_major_version",
+            open: "mtl_version.mca_open_component", query: "mtl_version.mca_query_component", rest.init: "mtl_init"
+        }
+        Pml = "mca_pml_base_component_t" { rest.init: "pmlm_init", rest.finalize: "pmlm_finalize" }
+        Coll = "mca_coll_base_component_t" { rest.init: "collm_init_query", rest.query: "collm_comm_query" }
+        CollModule = "mca_coll_base_module_t" {
+            enable: "coll_module_enable", offers.allgather: "coll_allgather", offers.allreduce: "coll_allreduce",
+            offers.barrier: "coll_barrier", offers.broadcast: "coll_bcast", offers.gather: "coll_gather",
+            offers.reduce: "coll_reduce", offers.scan: "coll_scan"
+        }
+        Chosen = "mca_coll_base_comm_coll_t" { allreduce: "coll_allreduce", scan.module: "coll_scan_module" }
+        Operator = "ompi_op_t" { index: "o_f_to_c_index" }
+        Waits = "ompi_request_fns_t" { one: "req_wait", all: "req_wait_all" }
         Class = "opal_class_t" { destructors: "cls_destruct_array", size: "cls_sizeof" }
         Object = "opal_object_t" { class: "obj_class", references: "obj_reference_count" }
         ProcName = "opal_process_name_t" { job: "jobid", rank: "vpid" }
-        ProcessInfo = "opal_process_info_t" { local_peers: "num_local_peers" }
         Proc = "ompi_proc_t" { name: "super.proc_name" }
         Group = "ompi_group_t" { size: "grp_proc_count", procs: "grp_proc_pointers" }
-        Communicator = "ompi_communicator_t" {
-            context: "c_contextid", my_rank: "c_my_rank", local_group: "c_local_group", remote_group: "c_remote_group"
-        }
         Status = "MPI_Status" { source: "MPI_SOURCE", tag: "MPI_TAG", error: "MPI_ERROR", cancelled: "_cancelled", len: "_ucount" }
         Request = "ompi_request_t" {
             status: "req_status", complete: "req_complete", state: "req_state", persistent: "req_persistent",
@@ -55,7 +69,7 @@ fn our_declarations_agree_with_the_headers() {
             cancel: "req_cancel", callback: "req_complete_cb", comm: "req_mpi_object"
         }
         Waiter = "ompi_wait_sync_t" { count: "count", status: "status", condition: "condition", lock: "lock", signalling: "signaling" }
-        PmlModule = "mca_pml_base_module_t" {
+        Pml4 = "mca_pml_base_module_t" {
             add_procs: "pml_add_procs", del_procs: "pml_del_procs", enable: "pml_enable", add_comm: "pml_add_comm",
             del_comm: "pml_del_comm", irecv_init: "pml_irecv_init", irecv: "pml_irecv", recv: "pml_recv",
             isend_init: "pml_isend_init", isend: "pml_isend", send: "pml_send", iprobe: "pml_iprobe", probe: "pml_probe",
@@ -70,7 +84,8 @@ fn our_declarations_agree_with_the_headers() {
         Loop = "ddt_loop_desc_t" { span: "items", rounds: "loops", stride: "extent" }
         Datatype = "ompi_datatype_t" {
             flags: "super.flags", size: "super.size", true_lower_bound: "super.true_lb", lower_bound: "super.lb",
-            upper_bound: "super.ub", entry_count: "super.opt_desc.used", entries: "super.opt_desc.desc", mark: "pml_data"
+            upper_bound: "super.ub", entry_count: "super.opt_desc.used", entries: "super.opt_desc.desc", id: "id",
+            plan: "pml_data"
         }
         Convertor = "opal_convertor_t" { flags: "flags",  datatype: "pDesc", count: "count", base: "pBaseBuf" }
         Value = "opal_value_t" { key: "key", kind: "type", len: "data.bo.size", bytes: "data.bo.bytes" }
@@ -85,6 +100,15 @@ fn our_declarations_agree_with_the_headers() {
     let values = values![
         size_of::<Entry>() => "sizeof(dt_elem_desc_t)",
         offset_of!(MtlRequest, id) => "sizeof(mca_mtl_request_t)",
+        v4_1::LOCAL_PEERS => "offsetof(opal_process_info_t, num_local_peers)",
+        COMMUNICATOR.context => "offsetof(ompi_communicator_t, c_contextid)",
+        COMMUNICATOR.context + 4 => "offsetof(ompi_communicator_t, c_my_rank)",
+        COMMUNICATOR.groups => "offsetof(ompi_communicator_t, c_local_group)",
+        COMMUNICATOR.groups + 8 => "offsetof(ompi_communicator_t, c_remote_group)",
+        COMMUNICATOR.collectives => "offsetof(ompi_communicator_t, c_coll)",
+        super::reductions::OPS.len() => "OMPI_OP_BASE_FORTRAN_MINLOC",
+        IN_PLACE => "(long)MPI_IN_PLACE",
+        NOT_AVAILABLE => "OPAL_ERR_NOT_AVAILABLE",
         SUCCESS => "OMPI_SUCCESS",
         ERROR => "OMPI_ERROR",
         ERR_BUFFER => "MPI_ERR_BUFFER",
@@ -114,8 +138,8 @@ fn our_declarations_agree_with_the_headers() {
         CONVERTOR_PREPARED => "CONVERTOR_SEND | CONVERTOR_RECV",
         ENTRY_LOOP => "OPAL_DATATYPE_LOOP",
         ENTRY_DATA => "OPAL_DATATYPE_FLAG_DATA",
-        VALUE_BYTES => "OPAL_BYTE_OBJECT",
-        SCOPE_GLOBAL => "OPAL_PMIX_GLOBAL",
+        v4_1::VALUE_BYTES => "OPAL_BYTE_OBJECT",
+        v4_1::SCOPE_GLOBAL => "OPAL_PMIX_GLOBAL",
     ];
 
     let mut source = String::new();

@@ -1,15 +1,17 @@
 //! The structures and constants that we touch, on 64-bit Linux, in a build without debugging.
 //!
-//! Fields that we do not use are declared as opaque bytes. `library` checks the sizes at load, and
-//! `headers` checks the offsets against the installed headers.
+//! They are those of every series. One whose end differs is declared as far as they agree. Fields
+//! that we do not use are opaque bytes. `library` checks the sizes at load, and `headers` checks the
+//! offsets against the installed headers.
 
 use std::cell::{Cell, UnsafeCell};
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicUsize};
 
 pub const SUCCESS: c_int = 0;
 pub const ERROR: c_int = -1;
+pub const NOT_AVAILABLE: c_int = -16;
 pub const ERR_BUFFER: c_int = 1;
 pub const ERR_TYPE: c_int = 3;
 pub const ERR_RANK: c_int = 6;
@@ -36,8 +38,7 @@ pub const TYPE_PREDEFINED: u16 = 0x200;
 pub const CONVERTOR_PREPARED: u32 = 0x6_0000;
 pub const ENTRY_LOOP: u16 = 0;
 pub const ENTRY_DATA: u16 = 0x100;
-pub const VALUE_BYTES: u8 = 20;
-pub const SCOPE_GLOBAL: c_int = 3;
+pub const IN_PLACE: usize = 1;
 
 /// Bytes that Open MPI may change at any time.
 #[repr(transparent)]
@@ -49,19 +50,21 @@ impl<const N: usize> Opaque<N> {
     }
 }
 
+pub type Destructor = unsafe extern "C" fn(*mut Object);
+
 /// `opal_class_t`
 #[repr(C)]
 pub struct Class {
-    _head: Opaque<48>,
+    pub head: [usize; 6],
     /// Ends with a null.
-    pub destructors: *const Option<unsafe extern "C" fn(*mut Object)>,
+    pub destructors: *const Option<Destructor>,
     pub size: usize,
 }
 
 /// `opal_object_t`
 #[repr(C)]
 pub struct Object {
-    pub class: *const Class,
+    pub class: Cell<*const Class>,
     pub references: AtomicI32,
 }
 
@@ -80,7 +83,7 @@ pub struct Proc {
     pub name: ProcName,
 }
 
-/// `ompi_group_t`
+/// The start of `ompi_group_t`.
 #[repr(C)]
 pub struct Group {
     _object: Object,
@@ -88,22 +91,21 @@ pub struct Group {
     _ranks: Opaque<8>,
     /// Each is a `Proc`'s address or, with its lowest bit set, a packed name. Null in a sparse group.
     pub procs: *const AtomicUsize,
-    _sparse: Opaque<32>,
 }
 
-/// The start of `ompi_communicator_t`.
+/// The start of `ompi_communicator_t`. The series says where its other fields are.
 #[repr(C)]
 pub struct Communicator {
     pub object: Object,
-    _info_lock_and_name: Opaque<208>,
-    pub context: u32,
-    pub my_rank: c_int,
-    _flags: Opaque<16>,
-    pub local_group: *const Group,
-    pub remote_group: *const Group,
 }
 
-pub const COMMUNICATOR_SIZE: usize = 352;
+/// The start of `ompi_op_t`.
+#[repr(C)]
+pub struct Operator {
+    _object_name_and_flags: Opaque<88>,
+    /// Its handle in Fortran, which is fixed for a predefined one.
+    pub index: c_int,
+}
 
 /// `ompi_status_public_t`
 #[repr(C)]
@@ -208,13 +210,16 @@ pub struct Datatype {
     _counts_name_and_description: Opaque<112>,
     pub entry_count: usize,
     pub entries: *const Entry,
-    _attributes: Opaque<40>,
-    /// Zero in a new type. It is for the PML, and `cm` does not use it.
-    pub mark: Cell<u64>,
+    _basic_counts: Opaque<8>,
+    /// Numbers the predefined types. A derived one may have its parent's.
+    pub id: c_int,
+    _attributes: Opaque<28>,
+    /// Null in a new type. It is for the PML, and `cm` does not use it.
+    pub plan: Cell<*const datatype::Plan>,
     _name: Opaque<64>,
 }
 
-/// `opal_convertor_t`
+/// The start of `opal_convertor_t`.
 #[repr(C)]
 pub struct Convertor {
     _object_and_architecture: Opaque<20>,
@@ -225,35 +230,4 @@ pub struct Convertor {
     pub count: usize,
     _stack_size: Opaque<8>,
     pub base: *mut u8,
-    _position: Opaque<184>,
-}
-
-/// `opal_value_t`, holding bytes.
-#[repr(C)]
-pub struct Value {
-    pub item: [u64; 5],
-    pub key: *const c_char,
-    pub kind: u8,
-    pub len: ValueLen,
-    pub bytes: *const u8,
-    pub rest: [u64; 8],
-}
-
-#[repr(C, align(8))]
-pub struct ValueLen(pub i32);
-
-/// The start of `opal_pmix_base_module_t`.
-#[repr(C)]
-pub struct Pmix {
-    _head: Opaque<64>,
-    pub put: unsafe extern "C" fn(c_int, *mut Value) -> c_int,
-    pub get: unsafe extern "C" fn(&ProcName, *const c_char, *mut c_void, &mut *mut Value) -> c_int,
-}
-
-/// The start of `opal_process_info_t`.
-#[repr(C)]
-pub struct ProcessInfo {
-    names: [*const c_char; 3],
-    /// How many other ranks of this job the launcher has put on this host.
-    pub local_peers: i32,
 }

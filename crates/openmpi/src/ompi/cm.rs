@@ -13,12 +13,12 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::{mem, ptr, slice};
 
 use super::abi::*;
-use super::library::{self, symbols};
+use super::library::{self, series, symbols};
 
 const SEND_HEAVY: c_int = 0;
 const SEND_THIN: c_int = 1;
 
-/// `mca_pml_cm_send_request_t`. Its header is not installed; up to the convertor it is a receive's too.
+/// The start of `mca_pml_cm_send_request_t`, whose header is not installed, and of a receive's too.
 #[repr(C)]
 struct Send {
     request: Request,
@@ -27,26 +27,29 @@ struct Send {
     _comm: *const Communicator,
     datatype: *mut Datatype,
     convertor: Convertor,
-    _mode: c_int,
 }
 
-/// `mca_pml_cm_thin_send_request_t`
+/// What follows the convertor in `mca_pml_cm_thin_send_request_t`.
 #[repr(C)]
-struct ThinSend {
-    send: Send,
+struct Thin {
+    _mode: c_int,
     mtl: MtlRequest,
 }
 
-/// `mca_pml_cm_hvy_send_request_t`, for persistent and buffered sends.
+/// What follows it in `mca_pml_cm_hvy_send_request_t`, for persistent and buffered sends.
 #[repr(C)]
-struct HeavySend {
-    send: Send,
+struct Heavy {
+    _mode: c_int,
     buffer: *const c_void,
     packed_len: usize,
     _peer_and_tag: [i32; 2],
     _copy: *mut c_void,
     _blocking: bool,
     mtl: MtlRequest,
+}
+
+fn tail<T>(request: *mut Request) -> *mut T {
+    request.wrapping_byte_add(mem::offset_of!(Send, convertor) + series().convertor_size).cast()
 }
 
 /// The values of `MtlRequest::flight`. A send is in flight only if another thread can complete it.
@@ -68,8 +71,8 @@ unsafe fn flight<'a>(request: *mut Request) -> &'a AtomicU8 {
     // SAFETY: the caller's promise, and the kind says which of the two it is.
     unsafe {
         match (*request.cast::<Send>()).kind {
-            SEND_HEAVY => &(*request.cast::<HeavySend>()).mtl.flight,
-            _ => &(*request.cast::<ThinSend>()).mtl.flight,
+            SEND_HEAVY => &(*tail::<Heavy>(request)).mtl.flight,
+            _ => &(*tail::<Thin>(request)).mtl.flight,
         }
     }
 }
@@ -156,15 +159,15 @@ unsafe extern "C" fn start(count: usize, requests: *mut *mut Request) -> c_int {
 pub unsafe fn rewind_buffered(mtl: *mut MtlRequest) {
     // SAFETY: the caller's promise; a buffered send is heavy.
     unsafe {
-        let heavy = (*mtl).mpi.cast::<HeavySend>();
+        let (send, heavy) = ((*mtl).mpi.cast::<Send>(), tail::<Heavy>((*mtl).mpi));
         assert!(
-            mtl.addr() - heavy.addr() == mem::offset_of!(HeavySend, mtl),
+            mtl.addr() - heavy.addr() == mem::offset_of!(Heavy, mtl),
             "cm's requests have another layout"
         );
-        let (datatype, len) = ((*heavy).send.datatype, (*heavy).packed_len);
-        if (*heavy).send.request.persistent && len > 0 {
+        let (datatype, len) = ((*send).datatype, (*heavy).packed_len);
+        if (*send).request.persistent && len > 0 {
             (symbols().prepare_for_send)(
-                &raw mut (*heavy).send.convertor,
+                &raw mut (*send).convertor,
                 datatype,
                 len / (*datatype).size,
                 (*heavy).buffer,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::abi::*;
 use super::library::{symbols, uses_threads};
+use super::modules::Waits;
 
 impl Request {
     pub fn new(start: StartFn, free: FreeFn, cancel: CancelFn) -> Self {
@@ -144,6 +145,11 @@ impl Waiter {
 #[inline]
 pub fn null_request() -> *mut Request {
     symbols().null_request
+}
+
+/// The functions behind `MPI_Wait` and its like.
+pub fn waits() -> *mut Waits {
+    symbols().waits
 }
 
 /// Room in the buffer of `MPI_Buffer_attach`. No bytes need none, and get a null pointer.

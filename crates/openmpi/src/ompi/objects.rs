@@ -1,8 +1,8 @@
-//! Reads Open MPI's communicators, and makes and frees its objects as its inline functions would.
+//! Makes and frees Open MPI's objects as its inline functions would.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{fmt, mem, ptr, slice};
+use std::sync::atomic::Ordering;
+use std::{mem, ptr};
 
 use mtl_core::SendMode;
 
@@ -16,10 +16,6 @@ pub fn send_mode(mode: c_int) -> SendMode {
         SEND_READY => SendMode::Ready,
         _ => SendMode::Standard,
     }
-}
-
-pub fn world() -> *const Communicator {
-    symbols().world
 }
 
 impl Object {
@@ -46,76 +42,36 @@ impl Object {
     pub unsafe fn release(object: *mut Self) {
         // SAFETY: the caller's promise; with the last reference, nobody else can see the object.
         unsafe {
-            if (*object).count(-1) != 0 {
-                return;
+            if (*object).count(-1) == 0 {
+                (*(*object).class.get()).destroy(object);
+                libc::free(object.cast());
             }
-            let mut next = (*(*object).class).destructors;
+        }
+    }
+}
+
+// SAFETY: a class never changes once it is in use.
+unsafe impl Sync for Class {}
+
+impl Class {
+    /// A class of our own. Open MPI asks an object's class for nothing but its destructors.
+    pub const fn with(destructors: &'static [Option<Destructor>; 2]) -> Self {
+        assert!(destructors[1].is_none());
+        Self { head: [0; 6], destructors: destructors.as_ptr(), size: 0 }
+    }
+
+    /// # Safety
+    ///
+    /// The object must be of this class, and be used by nobody from now on.
+    pub unsafe fn destroy(&self, object: *mut Object) {
+        let mut next = self.destructors;
+        // SAFETY: the caller's promise, and the list ends with a null.
+        unsafe {
             while let Some(destructor) = *next {
                 destructor(object);
                 next = next.add(1);
             }
-            libc::free(object.cast());
         }
-    }
-}
-
-impl fmt::Display for ProcName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {} of job {}", self.rank, self.job)
-    }
-}
-
-impl Group {
-    #[inline]
-    fn procs(&self) -> &[AtomicUsize] {
-        if self.procs.is_null() {
-            return &[];
-        }
-        // SAFETY: a group that is not sparse has this many entries.
-        unsafe { slice::from_raw_parts(self.procs, self.size as usize) }
-    }
-
-    #[inline]
-    fn name(entry: &AtomicUsize) -> ProcName {
-        let entry = entry.load(Ordering::Acquire);
-        if entry & 1 == 1 {
-            let (family, job_in_family) =
-                (entry as u32 & 0xffff_0000, (entry as u32 & 0xffff) >> 1);
-            return ProcName { job: family | job_in_family, rank: (entry >> 32) as u32 };
-        }
-        // SAFETY: the group holds a reference to the process.
-        unsafe { (*ptr::with_exposed_provenance::<Proc>(entry)).name }
-    }
-}
-
-impl Communicator {
-    #[inline]
-    fn groups(&self) -> [&Group; 2] {
-        // SAFETY: a communicator holds a reference to each; within one group they are the same.
-        unsafe { [&*self.local_group, &*self.remote_group] }
-    }
-
-    /// The process that a send or a receive means by `rank`, which MPI has checked.
-    #[inline]
-    pub fn remote(&self, rank: c_int) -> ProcName {
-        Group::name(&self.groups()[1].procs()[rank as usize])
-    }
-
-    pub fn members(&self) -> impl Iterator<Item = ProcName> {
-        self.groups().into_iter().flat_map(Group::procs).map(Group::name)
-    }
-
-    /// Returns why not, if the communicator cannot be served with room for `most` ranks.
-    pub fn check(&self, most: u32) -> Result<(), String> {
-        self.groups().into_iter().try_for_each(|group| match group.size.cast_unsigned() {
-            size if size > most => {
-                Err(format!("a communicator has {size} ranks, and this job's can have {most}"))
-            }
-            size if size as usize != group.procs().len() => {
-                Err("mpi_use_sparse_group_storage is not supported".into())
-            }
-            _ => Ok(()),
-        })
     }
 }
 
