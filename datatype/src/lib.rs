@@ -23,8 +23,11 @@ mod bounds;
 mod copy;
 mod layout;
 mod plan;
+pub mod prefetch;
 pub mod reduce;
 mod shape;
+#[cfg(target_arch = "x86_64")]
+mod shuffle;
 mod walk;
 
 pub use layout::{Block, Field, Layout, LayoutError, MAX_DEPTH, Order};

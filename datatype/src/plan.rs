@@ -4,8 +4,13 @@ use std::ops::Range;
 use std::ptr;
 
 use crate::bounds::Bounds;
+use crate::prefetch;
 use crate::shape::Shape;
 use crate::walk::transfer;
+
+/// Unpacking stops this often to ask for the stream this far ahead.
+const UNPACK_STEP: usize = 2 << 10;
+const READ_AHEAD: usize = 8 << 10;
 
 /// A compiled [`Layout`](crate::Layout), cheap to clone and to share between threads.
 ///
@@ -135,8 +140,17 @@ impl Plan {
     /// `packed`.
     #[inline]
     pub unsafe fn unpack_raw(&self, base: *mut u8, offset: usize, packed: &[u8]) {
-        // SAFETY: the caller's promise; unpacking only reads through `packed`.
-        unsafe { self.transfer::<false>(base, offset, packed.as_ptr().cast_mut(), packed.len()) }
+        // The stream has usually just come from another core, and short moves keep too few lines in flight.
+        let mut asked = 0;
+        for (at, step) in (0..).step_by(UNPACK_STEP).zip(packed.chunks(UNPACK_STEP)) {
+            let ahead = &packed[asked..packed.len().min(at + READ_AHEAD)];
+            prefetch::all_to_read(ahead.as_ptr(), ahead.len());
+            asked += ahead.len();
+            // SAFETY: the caller's promise; unpacking only reads through `packed`.
+            unsafe {
+                self.transfer::<false>(base, offset + at, step.as_ptr().cast_mut(), step.len())
+            }
+        }
     }
 
     unsafe fn transfer<const PACK: bool>(

@@ -3,8 +3,10 @@
 use std::iter;
 use std::ops::Range;
 
-use crate::copy;
+use multiversion::multiversion;
+
 use crate::shape::{Pattern, Shape};
+use crate::{copy, prefetch};
 
 /// Elements with at most this many runs, and at most [`TILE_BYTES`] / [`MIN_TILE`] bytes, are
 /// copied a field at a time.
@@ -13,6 +15,9 @@ const MAX_FIELDS: usize = 32;
 const TILE_BYTES: usize = 2048;
 /// The fewest elements that repay a pass over the fields.
 const MIN_TILE: usize = 4;
+/// Blocks that are this far apart outrun the processor's own prefetching.
+const FAR_APART: usize = 256;
+const BLOCKS_AHEAD: usize = 32;
 
 /// Copies bytes `skip..skip + len` of `shape`, placed at `origin`, to or from `packed`.
 ///
@@ -56,12 +61,12 @@ unsafe fn scattered<const PACK: bool>(
             }
         }
         Pattern::Table { width, offsets } => {
-            let address = |offset: &i32| first.wrapping_offset(*offset as isize);
-            let (block, at) = (Shape::run(0, *width), |i: usize| address(&offsets[i]));
+            let (block, at) =
+                (Shape::run(0, *width), |i: usize| first.wrapping_offset(offsets[i] as isize));
             // SAFETY: as above.
             unsafe {
                 let (whole, packed) = partial_ends::<PACK>(&block, at, skip, packed, len);
-                copy::blocks::<PACK>(offsets[whole].iter().map(address), packed, *width, *width);
+                listed::<PACK>(first, &offsets[whole], packed, *width);
             }
         }
         Pattern::List { parts, ends, .. } => {
@@ -120,6 +125,20 @@ unsafe fn elements<const PACK: bool>(
     count: usize,
 ) {
     let size = element.size;
+    #[cfg(target_arch = "x86_64")]
+    if let Some(shuffle) = crate::shuffle::Shuffle::new::<PACK>(element, stride, count) {
+        // SAFETY: the caller's promise, and there is a shuffle only on a processor that runs it.
+        return unsafe {
+            let done = shuffle.copy::<PACK>(first, packed, count);
+            elements::<PACK>(
+                element,
+                nth(first, stride, done),
+                stride,
+                packed.add(done * size),
+                count - done,
+            )
+        };
+    }
     if element.pattern.is_none() {
         // SAFETY: each element is one block.
         unsafe { strided::<PACK>(first, stride, count, packed, size, size) };
@@ -146,7 +165,7 @@ unsafe fn elements<const PACK: bool>(
 }
 
 /// [`copy::blocks`], with its conditions, for `count` blocks that lie `stride` apart.
-#[inline(never)]
+#[multiversion(targets("x86_64+avx2"))]
 unsafe fn strided<const PACK: bool>(
     first: *mut u8,
     stride: isize,
@@ -155,8 +174,23 @@ unsafe fn strided<const PACK: bool>(
     pitch: usize,
     len: usize,
 ) {
+    let blocks = (0..count).map(|i| nth(first, stride, i));
+    if stride.unsigned_abs() < FAR_APART {
+        // SAFETY: the caller's promise.
+        return unsafe { copy::blocks::<PACK>(blocks, packed, pitch, len) };
+    }
+    let hint = if PACK { prefetch::to_read } else { prefetch::to_write };
+    let blocks = blocks.inspect(|&block| hint(nth(block, stride, BLOCKS_AHEAD)));
     // SAFETY: the caller's promise.
-    unsafe { copy::blocks::<PACK>((0..count).map(|i| nth(first, stride, i)), packed, pitch, len) }
+    unsafe { copy::blocks::<PACK>(blocks, packed, pitch, len) }
+}
+
+/// [`copy::blocks`], with its conditions, for blocks at these offsets.
+#[multiversion(targets("x86_64+avx2"))]
+unsafe fn listed<const PACK: bool>(first: *mut u8, offsets: &[i32], packed: *mut u8, len: usize) {
+    let blocks = offsets.iter().map(|&offset| first.wrapping_offset(offset as isize));
+    // SAFETY: the caller's promise.
+    unsafe { copy::blocks::<PACK>(blocks, packed, len, len) }
 }
 
 /// Wraps, as the base may be null and the item one past the last.

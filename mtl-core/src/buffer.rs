@@ -151,6 +151,17 @@ impl<'a> Piece<'a> {
         self.len == 0
     }
 
+    /// A range of it.
+    ///
+    /// # Panics
+    ///
+    /// If the range is not inside it.
+    #[inline]
+    pub fn part(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len);
+        Self { offset: self.offset + range.start, len: range.len(), ..*self }
+    }
+
     /// The bytes in place, unless they have to be packed.
     #[inline]
     pub fn as_bytes(&self) -> Option<&'a [u8]> {

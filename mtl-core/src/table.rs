@@ -2,40 +2,72 @@
 
 use std::ops::{Index, IndexMut};
 
-use slab::Slab;
-
 /// Tables count their serial numbers in steps of this, each from a different start, so that no
 /// table takes another's handle for its own.
 const SERIAL_STEP: u32 = 4;
 
 /// A slab whose handles carry a serial number, so that a stale one names nothing.
+// Not on the `slab` crate, whose insertion is a call that takes the value through memory.
 pub struct Table<T> {
-    entries: Slab<(u32, T)>,
+    entries: Vec<Entry<T>>,
+    /// The slot that is used next. It is `fresh` unless one below that is vacant.
+    vacant: usize,
+    /// The slots from this one on have not been used since the table was last empty.
+    fresh: usize,
+    len: usize,
     serial: u32,
+}
+
+struct Entry<T> {
+    serial: u32,
+    next_vacant: u32,
+    value: Option<T>,
 }
 
 impl<T> Table<T> {
     /// Tables whose handles could be confused start from different numbers, below 4.
     pub fn new(first_serial: u32) -> Self {
         debug_assert!(first_serial < SERIAL_STEP);
-        Self { entries: Slab::new(), serial: first_serial }
+        Self { entries: Vec::new(), vacant: 0, fresh: 0, len: 0, serial: first_serial }
     }
 
     /// Returns the slot and the handle.
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> (usize, u64) {
+        let slot = self.vacant;
+        if slot >= self.entries.len() {
+            self.grow();
+        }
+        let entry = &mut self.entries[slot];
+        if slot == self.fresh {
+            self.fresh += 1;
+            self.vacant += 1;
+        } else {
+            self.vacant = entry.next_vacant as usize;
+        }
+        self.len += 1;
         self.serial = self.serial.wrapping_add(SERIAL_STEP);
-        let slot = self.entries.insert((self.serial, value));
+        entry.serial = self.serial;
+        // It is `None`, and looking would cost a load.
+        std::mem::forget(entry.value.replace(value));
         (slot, handle(self.serial, slot))
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.entries.push(Entry { serial: 0, next_vacant: 0, value: None });
     }
 
     /// Panics if the slot is vacant.
     #[inline(always)]
     pub fn remove(&mut self, slot: usize) -> T {
-        let (_, value) = self.entries.remove(slot);
+        let entry = &mut self.entries[slot];
+        let value = entry.value.take().expect("the slot is occupied");
+        entry.next_vacant = std::mem::replace(&mut self.vacant, slot) as u32;
+        self.len -= 1;
         // Starting afresh hands slots out in sequence again, whatever order they were freed in.
-        if self.entries.is_empty() {
-            self.entries.clear();
+        if self.len == 0 {
+            (self.vacant, self.fresh) = (0, 0);
         }
         value
     }
@@ -43,35 +75,36 @@ impl<T> Table<T> {
     /// The handle of an occupied slot. Its low 32 bits are the slot.
     #[inline(always)]
     pub fn handle(&self, slot: usize) -> u64 {
-        handle(self.entries[slot].0, slot)
+        handle(self.entries[slot].serial, slot)
     }
 
     /// What a slot holds, if anything.
     #[inline]
     pub fn get(&self, slot: usize) -> Option<&T> {
-        self.entries.get(slot).map(|(_, value)| value)
+        self.entries.get(slot)?.value.as_ref()
     }
 
     /// The slot that a handle names, unless it is stale.
     #[inline]
     pub fn slot(&self, handle: u64) -> Option<usize> {
         let slot = handle as u32 as usize;
-        (self.entries.get(slot)?.0 == (handle >> 32) as u32).then_some(slot)
+        self.get(slot)
+            .and((self.entries.get(slot)?.serial == (handle >> 32) as u32).then_some(slot))
     }
 
     /// How many slots are occupied.
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.len
     }
 
     /// Whether no slot is occupied.
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len == 0
     }
 
     /// The occupied slots.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
-        self.entries.iter().map(|(slot, (_, value))| (slot, value))
+        (0..self.fresh).filter_map(|slot| Some((slot, self.get(slot)?)))
     }
 
     /// A list of slots, for a caller that goes on to change the table.
@@ -90,13 +123,13 @@ impl<T> Index<usize> for Table<T> {
 
     #[inline]
     fn index(&self, slot: usize) -> &T {
-        &self.entries[slot].1
+        self.get(slot).expect("the slot is occupied")
     }
 }
 
 impl<T> IndexMut<usize> for Table<T> {
     #[inline]
     fn index_mut(&mut self, slot: usize) -> &mut T {
-        &mut self.entries[slot].1
+        self.entries[slot].value.as_mut().expect("the slot is occupied")
     }
 }

@@ -38,6 +38,11 @@ impl Lanes {
         Some(self.lanes.remove(at))
     }
 
+    pub fn segment_of(&self, peer: Peer) -> Option<&Segment> {
+        // The hot lanes come first, and a peer that has sent lately is among them.
+        self.lanes.iter().find(|lane| lane.peer == peer).map(|lane| lane.reader.memory())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Lane> {
         self.lanes.iter()
     }

@@ -13,5 +13,6 @@ mod lanes;
 mod link;
 mod ring;
 mod segment;
+mod shuttles;
 
 pub use link::{ShmConfig, ShmLink};

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{io, ptr, slice};
+use std::{io, ptr};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::ring::{Area, LINE, Memory};
 
-const LEN: usize = Segment::WIDE.start + Segment::WIDE.len;
+const LEN: usize = crate::shuttles::END;
 /// Set by the side that no longer wants the other.
 const CLOSED: usize = Segment::CONSUMED + 4 * LINE;
 
@@ -51,6 +51,12 @@ impl Segment {
         self.load(CLOSED, Ordering::Acquire) != 0
     }
 
+    /// Whoever uses the bytes must have them to itself, or only read them.
+    #[inline]
+    pub fn slice(&self, range: Range<usize>) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.0.wrapping_add(range.start), range.end - range.start)
+    }
+
     #[inline]
     fn word(&self, at: usize) -> &AtomicU64 {
         assert!(at < LEN && at.is_multiple_of(LINE));
@@ -83,13 +89,13 @@ impl Memory for Segment {
     #[inline]
     unsafe fn bytes(&self, range: Range<usize>) -> &[u8] {
         // SAFETY: the caller's promise.
-        unsafe { slice::from_raw_parts(self.0.add(range.start), range.end - range.start) }
+        unsafe { &*self.slice(range) }
     }
 
     #[inline]
     unsafe fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
         // SAFETY: the caller's promise.
-        unsafe { slice::from_raw_parts_mut(self.0.add(range.start), range.end - range.start) }
+        unsafe { &mut *self.slice(range) }
     }
 }
 

@@ -243,7 +243,13 @@ pub fn step<A: Adapter>() -> Step {
 
 /// Makes progress, on all requests and for Open MPI's other components, until `is_done`.
 #[inline(always)]
-pub fn wait_until<A: Adapter>(mut is_done: impl FnMut() -> bool) {
+pub fn wait_until<A: Adapter>(is_done: impl FnMut() -> bool) {
+    wait_unless::<A>(is_done, || false);
+}
+
+/// As `wait_until`, but asks now and then whether to give up.
+#[inline(always)]
+pub fn wait_unless<A: Adapter>(mut is_done: impl FnMut() -> bool, gives_up: impl Fn() -> bool) {
     let (mut backoff, mut steps) = (Backoff::new(), 0);
     while !is_done() {
         if step::<A>() == Step::Idle {
@@ -251,6 +257,9 @@ pub fn wait_until<A: Adapter>(mut is_done: impl FnMut() -> bool) {
         }
         steps = (steps + 1) % STEPS_PER_TURN;
         if steps == 0 {
+            if gives_up() {
+                return;
+            }
             ompi::progress();
         }
     }

@@ -36,7 +36,7 @@ pub(super) unsafe fn zip<T: Pod>(
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 unsafe fn vectorised<T: Pod, F: Fn(T, T) -> T>(
     left: *const T,
     right: *const T,

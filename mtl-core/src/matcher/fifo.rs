@@ -96,11 +96,6 @@ impl<T: Copy> Fifo<T> {
         self.len += 1;
     }
 
-    #[inline(always)]
-    pub fn pop_front(&mut self) {
-        self.len -= usize::from(self.list.pop_front().is_some());
-    }
-
     /// Returns whether the slot was there.
     #[inline(always)]
     pub fn remove(&mut self, slot: usize) -> bool {

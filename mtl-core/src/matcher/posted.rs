@@ -1,7 +1,8 @@
 //! Receives that wait for a message.
 
+use std::collections::VecDeque;
+
 use super::buckets::Buckets;
-use super::fifo::Fifo;
 use super::{Mask, SCAN_DEPTH};
 use crate::{MatchBits, Pattern, Peer};
 
@@ -9,7 +10,7 @@ use crate::{MatchBits, Pattern, Peer};
 // A receive is in `queue` until a search steps over it, and from then on in `index`.
 #[derive(Default)]
 pub struct PostedQueue {
-    queue: Fifo<Pattern>,
+    queue: VecDeque<(usize, Pattern)>,
     index: Buckets,
     /// The masks in `index`, each with the number of receives that have it.
     masks: Vec<(Mask, usize)>,
@@ -22,14 +23,14 @@ impl PostedQueue {
     /// Adds the latest receive.
     #[inline(always)]
     pub fn push(&mut self, slot: usize, pattern: Pattern) {
-        self.queue.push(slot, pattern);
+        self.queue.push_back((slot, pattern));
     }
 
     /// Removes the earliest receive that accepts the message.
     #[inline(always)]
     pub fn take(&mut self, sender: Peer, bits: MatchBits) -> Option<usize> {
         if self.masks.is_empty() {
-            let (slot, pattern) = self.queue.front()?;
+            let &(slot, ref pattern) = self.queue.front()?;
             if pattern.matches(sender, bits) {
                 self.queue.pop_front();
                 return Some(slot);
@@ -40,12 +41,14 @@ impl PostedQueue {
 
     /// Returns whether the receive was posted.
     pub fn remove(&mut self, slot: usize) -> bool {
-        self.queue.remove(slot) || self.remove_indexed(slot)
+        self.remove_indexed(slot)
+            || self.queue.pop_back_if(|(latest, _)| *latest == slot).is_some()
+            || self.take_queued(|queued, _| queued == slot).is_some()
     }
 
     /// The receives, in no order.
     pub fn iter(&self) -> impl Iterator<Item = (usize, Pattern)> {
-        self.index.iter().chain(self.queue.iter())
+        self.index.iter().chain(self.queue.iter().copied())
     }
 
     #[inline(never)]
@@ -63,17 +66,20 @@ impl PostedQueue {
             return earliest;
         }
 
+        self.take_queued(|_, pattern| pattern.matches(sender, bits))
+    }
+
+    #[inline(always)]
+    fn take_queued(&mut self, is_wanted: impl Fn(usize, &Pattern) -> bool) -> Option<usize> {
         while self.queue.len() > SCAN_DEPTH {
-            let (slot, pattern) = self.queue.front()?;
-            self.queue.pop_front();
-            if pattern.matches(sender, bits) {
+            let (slot, pattern) = self.queue.pop_front()?;
+            if is_wanted(slot, &pattern) {
                 return Some(slot);
             }
             self.add_to_index(slot, pattern);
         }
-        let (slot, _) = self.queue.iter().find(|(_, pattern)| pattern.matches(sender, bits))?;
-        self.queue.remove(slot);
-        Some(slot)
+        let at = self.queue.iter().position(|(slot, pattern)| is_wanted(*slot, pattern))?;
+        self.queue.remove(at).map(|(slot, _)| slot)
     }
 
     #[inline(always)]

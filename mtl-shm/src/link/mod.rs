@@ -14,11 +14,13 @@ use crate::address::{Address, LinkId};
 
 use crate::door::Door;
 use crate::lanes::Lanes;
-use crate::ring::{Arrival, Corrupt, Memory, Writer};
+use crate::ring::{Arrival, Memory, Writer};
 use crate::segment::Segment;
+use crate::shuttles::{self, Pair, Shuttles};
 
 /// What every ring takes as one payload.
 const NARROW_PAYLOAD: usize = Segment::NARROW.longest_payload();
+const LONGEST_FRAGMENT: usize = 64 << 10;
 /// How many of a process's outgoing rings may be wide, which bounds the memory of an all-to-all.
 const MOST_WIDE_RINGS: usize = 32;
 
@@ -43,6 +45,7 @@ struct Neighbour {
     pid: Option<Pid>,
     standing: Standing,
     writer: Option<Box<Writer<Segment>>>,
+    shuttles: Shuttles,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +69,8 @@ pub struct ShmLink {
     turn_left: u32,
     /// A frame has been sent since one was last taken, so the next may be a reply.
     sent_last: bool,
+    /// Counts the frames taken, and so numbers the bursts of frames that are sent between them.
+    burst: u64,
     wide_rings: usize,
     upkeep: Upkeep,
 }
@@ -86,6 +91,7 @@ impl ShmLink {
             lanes: Lanes::default(),
             turn_left: TURN,
             sent_last: false,
+            burst: 0,
             wide_rings: 0,
             upkeep: Upkeep::default(),
         })
@@ -122,16 +128,43 @@ impl ShmLink {
         if self.neighbour(to).writer.is_none() {
             self.connect(to);
         }
-        let may_widen = self.wide_rings < MOST_WIDE_RINGS;
-        let Some(writer) = &mut self.neighbour(to).writer else { return false };
-        let sent = writer.push(header, payload);
+        let (may_widen, burst) = (self.wide_rings < MOST_WIDE_RINGS, self.burst);
+        let Some(Neighbour { writer: Some(writer), shuttles, .. }) =
+            &mut self.neighbours[to.index()]
+        else {
+            return false;
+        };
+        let sent = if payload.len() > NARROW_PAYLOAD
+            && writer.has_cell()
+            && let pair =
+                (Pair { outgoing: Some(writer.memory()), incoming: self.lanes.segment_of(to) })
+            && let Some(first) = shuttles.load(pair, payload)
+        {
+            writer.push_elsewhere(header, first, payload.len());
+            true
+        } else {
+            writer.push(header, payload, burst)
+        };
         writer.prefetch_ahead();
         let is_cramped = payload.len() >= NARROW_PAYLOAD || (!sent && !writer.lacks_cells());
         if is_cramped && may_widen && writer.area() == Segment::NARROW {
             writer.widen();
+            shuttles.launch();
             self.wide_rings += 1;
         }
         sent
+    }
+
+    /// Takes a frame whose payload is in a shuttle. `None` if it names a false one.
+    #[inline(never)]
+    fn take_shuttle(&mut self, at: usize, arrival: Arrival) -> Option<(&[u64], &[u8])> {
+        let ((number, len, header), lane) = (arrival.elsewhere()?, self.lanes.get(at));
+        let Neighbour { writer, shuttles, .. } = self.neighbours[lane.peer.index()].as_mut()?;
+        let outgoing = writer.as_ref().map(|writer| writer.memory());
+        let pair = Pair { outgoing, incoming: Some(lane.reader.memory()) };
+        let payload = shuttles.unload(pair, number, len)?;
+        // SAFETY: the peer has handed the block over, and loading or unmapping it needs `self`.
+        Some((lane.reader.take(header).ok()?.0, unsafe { &*payload }))
     }
 }
 
@@ -151,8 +184,13 @@ impl Link for ShmLink {
         self.peers_by_id.insert(address.id, peer);
         self.neighbours.resize_with(self.neighbours.len().max(peer.index() + 1), || None);
         let pid = address.pid_seen_by(&self.address);
-        self.neighbours[peer.index()] =
-            Some(Neighbour { id: address.id, pid, standing: Standing::Unused, writer: None });
+        self.neighbours[peer.index()] = Some(Neighbour {
+            id: address.id,
+            pid,
+            standing: Standing::Unused,
+            writer: None,
+            shuttles: Shuttles::default(),
+        });
         self.admit_early_ring(address.id);
         Ok(())
     }
@@ -181,7 +219,8 @@ impl Link for ShmLink {
         self.config.eager_limit
     }
 
-    /// Each fragment costs a line crossing, and the receiver starts only after the first one.
+    /// Each fragment costs a line crossing, and the receiver starts only after the first one. That is
+    /// no loss once it has a whole message's worth to get on with.
     #[inline(always)]
     fn fragment_len(&self, peer: Peer, message_len: usize) -> usize {
         if message_len <= NARROW_PAYLOAD {
@@ -189,17 +228,22 @@ impl Link for ShmLink {
         }
         let writer =
             self.neighbours[peer.index()].as_ref().and_then(|neighbour| neighbour.writer.as_ref());
-        let longest = writer.map_or(NARROW_PAYLOAD, |writer| writer.area().longest_payload());
-        (message_len / 4).next_multiple_of(4096).clamp(16 << 10, 64 << 10).min(longest)
+        let longest = writer
+            .map_or(NARROW_PAYLOAD, |writer| writer.area().longest_payload().min(LONGEST_FRAGMENT));
+        if writer.is_some_and(|writer| writer.taken_in(self.burst) >= message_len) {
+            return longest;
+        }
+        (message_len / 4).next_multiple_of(shuttles::LEN).min(longest)
     }
 
     #[inline(always)]
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
         // Between the turns of a ping-pong, claiming lines early only delays the frame.
         let streams = std::mem::replace(&mut self.sent_last, true);
+        let burst = self.burst;
         if payload.len() < NARROW_PAYLOAD
             && let Some(writer) = &mut self.neighbour(to).writer
-            && writer.push(header, payload)
+            && writer.push(header, payload, burst)
         {
             if streams {
                 writer.prefetch_ahead();
@@ -225,13 +269,15 @@ impl Link for ShmLink {
                 }
             },
         };
-        self.sent_last = false;
-        let lane = self.lanes.get(at);
-        match lane.reader.take(arrival) {
-            Ok((header, payload)) => Some(Event::Frame { from: lane.peer, header, payload }),
-            // No frame has an empty header, so the engine gives up on the peer.
-            Err(Corrupt) => Some(Event::Frame { from: lane.peer, header: &[], payload: &[] }),
-        }
+        (self.sent_last, self.burst) = (false, self.burst + 1);
+        let from = self.lanes.get(at).peer;
+        let frame = match arrival.elsewhere() {
+            None => self.lanes.get(at).reader.take(arrival).ok(),
+            Some(_) => self.take_shuttle(at, arrival),
+        };
+        // No frame has an empty header, so the engine gives up on a peer whose ring is corrupt.
+        let (header, payload) = frame.unwrap_or_default();
+        Some(Event::Frame { from, header, payload })
     }
 
     /// A ring outlives its writer, so there is nothing to wait for.

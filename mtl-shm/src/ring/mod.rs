@@ -16,7 +16,7 @@ mod writer;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-pub(crate) use reader::{Arrival, Corrupt, Reader};
+pub(crate) use reader::{Arrival, Reader};
 pub(crate) use writer::Writer;
 
 pub(crate) const LINE: usize = 64;
@@ -77,6 +77,9 @@ pub(crate) trait Memory {
         (sequence / Self::CELLS as u64 + 1) as u8
     }
 }
+
+/// A payload that starts here or later is outside the ring, at the place that the rest numbers.
+const ELSEWHERE: usize = 0xff_ff00;
 
 /// A cell's first word.
 #[derive(Clone, Copy)]

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::slice;
 use std::sync::atomic::Ordering;
 
-use super::{Control, LINE, Memory, WORD};
-use crate::cpu;
+use datatype::prefetch;
+
+use super::{Control, ELSEWHERE, LINE, Memory, WORD};
 
 /// A control word points outside the ring.
 #[derive(Debug)]
@@ -29,6 +30,18 @@ pub(crate) struct Reader<M> {
 /// A control word that belongs to the reader's next frame.
 #[derive(Clone, Copy)]
 pub(crate) struct Arrival(u64);
+
+impl Arrival {
+    /// For a frame from [`Writer::push_elsewhere`](super::Writer::push_elsewhere): the place and the
+    /// length of its payload, and the rest of it.
+    #[inline(always)]
+    pub fn elsewhere(self) -> Option<(u8, usize, Self)> {
+        let control = Control::unpack(self.0);
+        let place = control.payload_start.checked_sub(ELSEWHERE)?;
+        let header = Control { payload_start: 0, payload_len: 0, ..control };
+        Some((place as u8, control.payload_len, Self(header.pack())))
+    }
+}
 
 impl<M: Memory> Reader<M> {
     const PUBLISH_EVERY: u64 = M::CELLS.div_ceil(8) as u64;
@@ -66,9 +79,10 @@ impl<M: Memory> Reader<M> {
         if !awaits_reply && self.likely_payload.len() < M::NARROW.longest_payload() {
             return;
         }
-        for line in self.likely_payload.clone().step_by(LINE) {
-            cpu::prefetch_to_read(self.memory.address(line));
-        }
+        prefetch::all_to_read(
+            self.memory.address(self.likely_payload.start),
+            self.likely_payload.len(),
+        );
     }
 
     /// The header and payload of the frame that `peek` has just found. Taking it shows that the

@@ -84,7 +84,11 @@ fn payload(number: usize, len: usize) -> Vec<u8> {
 }
 
 fn push(writer: &mut Writer<impl Memory>, number: usize, len: usize) -> bool {
-    writer.push(&[number as u64], SendBuf::from(payload(number, len)).piece(0..len))
+    writer.push(
+        &[number as u64],
+        SendBuf::from(payload(number, len)).piece(0..len),
+        number as u64 / 40,
+    )
 }
 
 fn take(reader: &mut Reader<impl Memory>, number: usize, len: usize) -> bool {
@@ -164,7 +168,8 @@ proptest! {
                 read += 1;
             }
             lens.push(len);
-            if reads == 0 {
+
+if reads == 0 {
                 prop_assert!(take(&mut reader, read, lens[read]));
                 read += 1;
             }

@@ -9,6 +9,8 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicUsize};
 
+use mtl_core::RequestId;
+
 pub const SUCCESS: c_int = 0;
 pub const ERROR: c_int = -1;
 pub const NOT_AVAILABLE: c_int = -16;
@@ -125,7 +127,10 @@ pub type CancelFn = unsafe extern "C" fn(*mut Request, c_int) -> c_int;
 /// `ompi_request_t`
 #[repr(C)]
 pub struct Request {
-    pub item: Opaque<56>,
+    pub item: Opaque<40>,
+    /// Where only a request from one of Open MPI's own pools has anything. In the PML's, it is the
+    /// transport's request, until that completes.
+    pub pending: Option<RequestId>,
     pub kind: c_int,
     pub status: Status,
     /// Pending, completed, or the address of a `Waiter`.

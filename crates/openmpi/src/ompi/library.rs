@@ -148,7 +148,7 @@ impl Symbols {
                 progress: find(library, "opal_progress")?,
                 progress_register: find(library, "opal_progress_register")?,
                 progress_unregister: find(library, "opal_progress_unregister")?,
-                yield_when_idle: find(library, "opal_progress_yield_when_idle")?,
+                yield_when_idle: find(library, "ompi_mpi_yield_when_idle")?,
                 local_proc: find(library, "ompi_proc_local_proc")?,
                 world_size: find(library, "ompi_proc_world_size")?,
                 process_info: find(library, "opal_process_info")?,
@@ -208,7 +208,7 @@ pub fn unregister_progress(callback: ProgressFn) {
 
 /// Whether Open MPI gives up the core itself, as it does when it knows that the host is crowded.
 pub fn yields_when_idle() -> bool {
-    // SAFETY: a flag that is written only in `MPI_Init`.
+    // SAFETY: a flag that is written only in `MPI_Init`, before a PML is opened.
     unsafe { *symbols().yield_when_idle }
 }
 

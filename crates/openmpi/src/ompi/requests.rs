@@ -11,6 +11,7 @@ impl Request {
     pub fn new(start: StartFn, free: FreeFn, cancel: CancelFn) -> Self {
         Self {
             item: Opaque::uninit(),
+            pending: None,
             kind: REQUEST_PML,
             status: Status {
                 source: ANY_SOURCE,
@@ -53,7 +54,7 @@ impl Request {
     #[inline]
     pub fn reset(&mut self) {
         self.clear_status();
-        (self.persistent, self.callback) = (false, None);
+        self.callback = None;
         if self.fortran_index != UNDEFINED {
             // SAFETY: the index is this request's place in the table.
             unsafe {

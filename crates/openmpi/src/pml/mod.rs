@@ -2,20 +2,23 @@
 //!
 //! Their pointers are valid for the call, and MPI lends a buffer until its request completes.
 
+mod persistent;
+mod pool;
 mod request;
 mod wait;
 
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use mtl_core::{Message, RecvBuf, SendBuf, SendMode, Started, Token};
 
-use self::request::{BUFFERED, Request};
-pub use self::request::{Pool, Rest};
+use self::persistent::{irecv_init, isend_init, start};
+pub use self::pool::Pool;
+pub use self::request::Rest;
+use self::request::{BUFFERED, activate};
 pub use self::wait::restore_waits;
 use self::wait::{wait, wait_and_free};
-use crate::ompi::{self, Communicator, Datatype, MpiMessage, PmlModule, Proc, SUCCESS};
+use crate::ompi::{self, Communicator, Datatype, MpiMessage, PmlModule, Proc, Request, SUCCESS};
 use crate::running::{self, Adapter, with};
 use crate::transport::{Buffer, Code, Transport, code};
 
@@ -50,17 +53,8 @@ pub fn module<const R: usize, const C: usize>(max_context: u32) -> PmlModule<R, 
     }
 }
 
-type Handle<'a> = &'a mut *mut ompi::Request;
+type Handle<'a> = &'a mut *mut Request;
 type Out<'a> = Option<&'a mut ompi::Status>;
-
-/// The arguments of a persistent request.
-pub struct Operation {
-    buffer: Buffer,
-    rank: c_int,
-    tag: c_int,
-    /// `None` for a receive.
-    mode: Option<c_int>,
-}
 
 /// Open MPI calls this only just before it finalizes us, and sends may still be on their way.
 extern "C" fn del_procs(_: *const &Proc, _: usize) -> c_int {
@@ -77,23 +71,6 @@ extern "C" fn dump(_: &Communicator, _: c_int) -> c_int {
     ompi::ERROR
 }
 
-/// Makes a request active with what `start` does, and completes it if that ends at once.
-/// Returns whether it did.
-#[inline(always)]
-unsafe fn activate(
-    transport: &mut Transport,
-    request: *mut Request,
-    start: impl FnOnce(&mut Transport, Token) -> mtl_core::Result<Started>,
-) -> bool {
-    let started = start(transport, Request::token(request));
-    // SAFETY: the caller's request, which no completion can reach while we hold the transport.
-    unsafe {
-        (*request).pending = transport.conclude_start(started, &mut (*request).mpi.status);
-        (*request).mpi.activate((*request).pending.is_none());
-        (*request).pending.is_none()
-    }
-}
-
 /// Starts a receive with a request from the pool.
 #[inline(always)]
 unsafe fn start_receive(
@@ -105,9 +82,9 @@ unsafe fn start_receive(
     // SAFETY: the caller's buffer, and a request that is ours.
     let started = with(|transport| unsafe {
         let (buffer, request) =
-            (transport.buffer(memory)?.for_receive(), Request::take(transport, comm));
+            (transport.buffer(memory)?.for_receive(), request::take(transport, comm));
         activate(transport, request, |transport, token| start(transport, buffer, token));
-        *handle = request.cast();
+        *handle = request;
         Ok(())
     });
     started.err().unwrap_or(SUCCESS)
@@ -154,8 +131,8 @@ unsafe extern "C" fn recv(
     comm: &Communicator,
     out: Out,
 ) -> c_int {
-    let mut place = MaybeUninit::uninit();
-    let request = Request::init(&mut place);
+    let mut place = request::new();
+    let request = &raw mut place;
     // SAFETY: the buffer and the request stay until `wait` has seen the completion.
     unsafe {
         let started = with(|transport| {
@@ -180,7 +157,7 @@ unsafe extern "C" fn mrecv(
     // SAFETY: these are a receive's arguments, and the request is ours.
     unsafe {
         match imrecv(base, count, datatype, message, &mut request) {
-            SUCCESS => wait_and_free(request.cast(), out),
+            SUCCESS => wait_and_free(request, out),
             code => code,
         }
     }
@@ -237,13 +214,13 @@ unsafe fn start_send(
         #[inline(always)]
         |transport| unsafe {
             let (data, token) =
-                (transport.buffer(memory)?.for_send(), Request::token(transport.requests.next()));
+                (transport.buffer(memory)?.for_send(), request::token(transport.requests.next()));
             let Started::Pending(id) =
                 transport.isend(comm, to, tag, data, ompi::send_mode(mode), token).map_err(code)?
             else {
                 return Ok(None);
             };
-            let request = Request::take(transport, comm);
+            let request = request::take(transport, comm);
             activate(transport, request, |_, _| Ok(Started::Pending(id)));
             Ok(Some(request))
         },
@@ -284,101 +261,8 @@ unsafe extern "C" fn isend(
     if let Ok(Some(_)) = started {
         running::reap::<Rest>();
     }
-    let completed = || with(|transport| Request::completed(transport, comm));
-    started
-        .map(|pending| *handle = pending.unwrap_or_else(completed).cast())
-        .err()
-        .unwrap_or(SUCCESS)
-}
-
-fn persistent(
-    memory: ompi::Memory<'_>,
-    rank: c_int,
-    tag: c_int,
-    mode: Option<c_int>,
-    comm: &Communicator,
-    handle: Handle,
-) -> c_int {
-    let made = with(|transport| {
-        let operation = Operation { buffer: transport.buffer(memory)?, rank, tag, mode };
-        let request = Request::take(transport, comm);
-        // SAFETY: the request is ours.
-        unsafe {
-            (*request).operation = Some(Box::new(operation));
-            (*request).mpi.make_persistent();
-        }
-        *handle = request.cast();
-        Ok(())
-    });
-    made.err().unwrap_or(SUCCESS)
-}
-
-extern "C" fn irecv_init(
-    base: *mut u8,
-    count: usize,
-    datatype: &Datatype,
-    from: c_int,
-    tag: c_int,
-    comm: &Communicator,
-    handle: Handle,
-) -> c_int {
-    persistent(datatype.memory(base, count), from, tag, None, comm, handle)
-}
-
-extern "C" fn isend_init(
-    base: *mut u8,
-    count: usize,
-    datatype: &Datatype,
-    to: c_int,
-    tag: c_int,
-    mode: c_int,
-    comm: &Communicator,
-    handle: Handle,
-) -> c_int {
-    persistent(datatype.memory(base, count), to, tag, Some(mode), comm, handle)
-}
-
-/// A failure to start is reported when the request is waited for, as `MPI_Startall` drops ours.
-unsafe extern "C" fn start(count: usize, handles: *mut *mut ompi::Request) -> c_int {
-    // SAFETY: Open MPI passes `count` of our inactive requests, whose buffers MPI lends again.
-    unsafe {
-        for &handle in slice::from_raw_parts(handles, count) {
-            let request = handle.cast::<Request>();
-            let Some(Operation { buffer, rank, tag, mode }) = (*request).operation.as_deref()
-            else {
-                return ompi::ERR_REQUEST;
-            };
-            let (buffer, rank, tag, comm) = (buffer.clone(), *rank, *tag, &*(*request).mpi.comm);
-            (*request).mpi.clear_status();
-            let ended = match *mode {
-                Some(ompi::SEND_BUFFERED) => {
-                    (*request).mpi.status.error =
-                        send_buffered(buffer, rank, tag, comm).err().unwrap_or(SUCCESS);
-                    (*request).mpi.activate(true);
-                    true
-                }
-                mode => with(|transport| {
-                    activate(transport, request, |transport, token| match mode {
-                        Some(mode) => transport.isend(
-                            comm,
-                            rank,
-                            tag,
-                            buffer.for_send(),
-                            ompi::send_mode(mode),
-                            token,
-                        ),
-                        None => transport.irecv(comm, rank, tag, buffer.for_receive(), token),
-                    })
-                }),
-            };
-            // Open MPI's own components set a callback, and then start the request.
-            if ended && (*request).mpi.callback.is_some() {
-                (*request).mpi.activate(false);
-                ompi::Request::call_back(handle);
-            }
-        }
-    }
-    SUCCESS
+    let completed = || with(|transport| request::completed(transport, comm));
+    started.map(|pending| *handle = pending.unwrap_or_else(completed)).err().unwrap_or(SUCCESS)
 }
 
 fn until_found(mut probe: impl FnMut(&mut c_int) -> c_int) -> c_int {

@@ -1,168 +1,159 @@
-//! The PML's requests, from their pool to their completion and back.
+//! The PML's requests, from their making to their completion and back.
 
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
-use mtl_core::{Completion, RequestId, Token};
+use mtl_core::{Completion, Started, Token};
 
-use super::Operation;
-use crate::ompi::{self, Communicator, Object, SUCCESS};
+use super::persistent;
+use crate::ompi::{self, Communicator, Object, Request, SUCCESS};
 use crate::running::{self, Adapter, with};
 use crate::transport::Transport;
-
-/// How many requests are allocated at a time, so that those used in sequence lie in sequence.
-const BLOCK: usize = 64;
 
 /// A token is a request's address, or with this bit set the address of a buffered send's copy.
 pub const BUFFERED: u64 = 1 << 62;
 
-#[repr(C, align(64))]
-pub struct Request {
-    pub mpi: ompi::Request,
-    /// The transport's request, until it completes.
-    pub pending: Option<RequestId>,
-    /// What a persistent request does at each start.
-    pub operation: Option<Box<Operation>>,
+#[inline]
+pub fn token(request: *mut Request) -> Token {
+    Token(request.expose_provenance() as u64)
 }
 
-impl Request {
-    #[inline]
-    pub fn token(request: *mut Self) -> Token {
-        Token(request.expose_provenance() as u64)
-    }
+/// A request that is not yet active.
+#[inline]
+pub fn new() -> Request {
+    Request::new(persistent::start, free, cancel)
+}
 
-    /// Makes `place` a request that is not yet active.
-    #[inline]
-    pub fn init(place: &mut MaybeUninit<Self>) -> *mut Self {
-        place.write(Self {
-            mpi: ompi::Request::new(super::start, free, cancel),
-            pending: None,
-            operation: None,
-        })
-    }
+#[inline(always)]
+pub fn is_ours(request: &Request) -> bool {
+    ptr::fn_addr_eq(request.cancel, cancel as ompi::CancelFn)
+}
 
-    /// Whether a request is one of these.
-    #[inline(always)]
-    pub fn is_ours(request: &ompi::Request) -> bool {
-        ptr::fn_addr_eq(request.cancel, cancel as ompi::CancelFn)
+/// Lets a request keep `comm` alive, so that its context is not reused meanwhile.
+#[inline(always)]
+pub fn bind(transport: &mut Transport, request: &mut Request, comm: &Communicator) {
+    let channel = transport.channels.of(comm);
+    if channel.requests == 0 {
+        comm.object.retain();
     }
+    channel.requests += 1;
+    request.comm = comm;
+}
 
-    /// A request from the pool. It keeps `comm` alive, so that its context is not reused meanwhile.
-    #[inline(always)]
-    pub fn take(transport: &mut Transport, comm: &Communicator) -> *mut Self {
-        let request = transport.requests.pop();
-        let channel = transport.channels.of(comm);
-        if channel.requests == 0 {
-            comm.object.retain();
-        }
-        channel.requests += 1;
-        // SAFETY: a spare request is initialised, and nobody else has it.
-        unsafe { (*request).mpi.comm = comm };
-        request
-    }
+/// A request from the pool.
+#[inline(always)]
+pub fn take(transport: &mut Transport, comm: &Communicator) -> *mut Request {
+    let request = transport.requests.pop();
+    // SAFETY: nobody else has a spare request.
+    bind(transport, unsafe { &mut *request }, comm);
+    request
+}
 
-    /// The request of a send that has already ended. One serves for all of the first thread's: two
-    /// threads could set its callback at the same time.
-    #[inline(always)]
-    pub fn completed(transport: &mut Transport, comm: &Communicator) -> *mut Self {
-        let request = match (running::is_first_thread(), transport.requests.completed) {
-            (true, Some(shared)) => return shared.as_ptr(),
-            (true, None) => transport.requests.make_completed(),
-            (false, _) => Self::take(transport, comm),
-        };
-        // SAFETY: nobody else has it yet.
-        unsafe { (*request).mpi.activate(true) };
-        request
-    }
-
-    /// Returns the communicator, if its reference has to be released, outside the transport.
-    ///
-    /// # Safety
-    ///
-    /// The request must come from `take`, not be pending, and be used by nobody from now on.
-    #[inline(always)]
-    pub unsafe fn give_back(transport: &mut Transport, request: *mut Self) -> Option<*mut Object> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            (*request).mpi.reset();
-            (*request).operation = None;
-            transport.requests.spare.push(NonNull::new_unchecked(request));
-            let channel = transport.channels.of(&*(*request).mpi.comm);
-            channel.requests -= 1;
-            (channel.requests == 0).then(|| (*request).mpi.comm.cast_mut().cast())
-        }
+/// The request of a send that has already ended. One serves for all of the first thread's, and no
+/// more: two threads could set its callback at the same time.
+#[inline(always)]
+pub fn completed(transport: &mut Transport, comm: &Communicator) -> *mut Request {
+    match transport.requests.completed {
+        Some(shared) if running::is_first_thread() => shared.as_ptr(),
+        _ => new_completed(transport, comm),
     }
 }
 
-#[derive(Default)]
-pub struct Pool {
-    spare: Vec<NonNull<Request>>,
-    completed: Option<NonNull<Request>>,
-    blocks: Vec<Vec<MaybeUninit<Request>>>,
+fn new_completed(transport: &mut Transport, comm: &Communicator) -> *mut Request {
+    let address = transport.requests.pop();
+    // SAFETY: nobody else has a spare request.
+    let request = unsafe { &mut *address };
+    request.activate(true);
+    if running::is_first_thread() {
+        (request.comm, request.free) = (ompi::world(), forget);
+        transport.requests.completed = NonNull::new(address);
+    } else {
+        bind(transport, request, comm);
+    }
+    address
 }
 
-// SAFETY: Open MPI's requests go from thread to thread, and the pool holds only idle ones.
-unsafe impl Send for Pool {}
-
-impl Pool {
-    /// The request that is taken next.
-    #[inline(always)]
-    pub fn next(&mut self) -> *mut Request {
-        self.spare.last().copied().unwrap_or_else(|| self.grow()).as_ptr()
-    }
-
-    #[inline(always)]
-    fn pop(&mut self) -> *mut Request {
-        let request = self.next();
-        self.spare.pop();
-        request
-    }
-
-    #[cold]
-    fn make_completed(&mut self) -> *mut Request {
-        let request = self.pop();
-        // SAFETY: a spare request is initialised, and nobody else has it.
-        unsafe { ((*request).mpi.comm, (*request).mpi.free) = (ompi::world(), forget) };
-        self.completed = NonNull::new(request);
-        request
-    }
-
-    #[cold]
-    fn grow(&mut self) -> NonNull<Request> {
-        let mut block: Vec<_> = (0..BLOCK).map(|_| MaybeUninit::uninit()).collect();
-        self.spare
-            .extend(block.iter_mut().rev().filter_map(|place| NonNull::new(Request::init(place))));
-        self.blocks.push(block);
-        self.spare[BLOCK - 1]
-    }
-}
-
-/// A request that is freed while it is pending goes back to the pool when it completes.
-pub unsafe extern "C" fn free(handle: *mut *mut ompi::Request) -> c_int {
-    // SAFETY: Open MPI passes a handle of one of our requests, and forgets it.
+/// Makes a request active with what `start` does, and completes it if that ends at once.
+/// Returns whether it did.
+#[inline(always)]
+pub unsafe fn activate(
+    transport: &mut Transport,
+    request: *mut Request,
+    start: impl FnOnce(&mut Transport, Token) -> mtl_core::Result<Started>,
+) -> bool {
+    let started = start(transport, token(request));
+    // SAFETY: the caller's request, which no completion can reach while we hold the transport.
     unsafe {
-        let request = handle.replace(ompi::null_request()).cast::<Request>();
+        (*request).pending = transport.conclude_start(started, &mut (*request).status);
+        (*request).activate((*request).pending.is_none());
+        (*request).pending.is_none()
+    }
+}
+
+/// Returns the communicator, if its reference has to be released, outside the transport.
+///
+/// # Safety
+///
+/// The request must be bound, not be pending, and be used by nobody from now on.
+#[inline(always)]
+unsafe fn give_back(transport: &mut Transport, request: *mut Request) -> Option<*mut Object> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let comm = (*request).comm;
+        (*request).reset();
+        if (*request).persistent {
+            persistent::destroy(request);
+        } else {
+            transport.requests.push(request);
+        }
+        let channel = transport.channels.of(&*comm);
+        channel.requests -= 1;
+        (channel.requests == 0).then(|| comm.cast_mut().cast())
+    }
+}
+
+unsafe extern "C" fn free(handle: *mut *mut Request) -> c_int {
+    // SAFETY: Open MPI passes a handle of one of our requests, and forgets it.
+    unsafe { release(handle.replace(ompi::null_request())) };
+    SUCCESS
+}
+
+/// Frees any request of ours, with no call through its table.
+#[inline(always)]
+pub unsafe fn free_ours(handle: *mut *mut Request) {
+    // SAFETY: the caller's handle, which it forgets.
+    unsafe {
+        let request = handle.replace(ompi::null_request());
+        if !ptr::fn_addr_eq((*request).free, forget as ompi::FreeFn) {
+            release(request);
+        }
+    }
+}
+
+/// A request that is pending is given back when it completes.
+#[inline(always)]
+pub unsafe fn release(request: *mut Request) {
+    // SAFETY: the caller has done with the request, which is bound.
+    unsafe {
         let comm = with(|transport| {
-            (*request).mpi.state = ompi::REQUEST_INVALID;
-            (*request).pending.is_none().then(|| Request::give_back(transport, request))?
+            (*request).state = ompi::REQUEST_INVALID;
+            (*request).pending.is_none().then(|| give_back(transport, request))?
         });
         if let Some(comm) = comm {
             Object::release(comm);
         }
     }
-    SUCCESS
 }
 
-unsafe extern "C" fn forget(handle: *mut *mut ompi::Request) -> c_int {
+unsafe extern "C" fn forget(handle: *mut *mut Request) -> c_int {
     // SAFETY: Open MPI passes a handle.
     unsafe { handle.write(ompi::null_request()) };
     SUCCESS
 }
 
-unsafe extern "C" fn cancel(request: *mut ompi::Request, _: c_int) -> c_int {
+unsafe extern "C" fn cancel(request: *mut Request, _: c_int) -> c_int {
     // SAFETY: Open MPI passes one of our requests.
-    running::cancel::<Rest>(|| unsafe { (*request.cast::<Request>()).pending })
+    running::cancel::<Rest>(|| unsafe { (*request).pending })
 }
 
 /// What a completion leaves to do.
@@ -183,13 +174,13 @@ impl Rest {
         // SAFETY: the caller's promise.
         unsafe {
             (*request).pending = None;
-            if (*request).mpi.state == ompi::REQUEST_INVALID {
-                return Request::give_back(transport, request).map(Self::Release);
+            if (*request).state == ompi::REQUEST_INVALID {
+                return give_back(transport, request).map(Self::Release);
             }
-            if (*request).mpi.callback.is_some() {
+            if (*request).callback.is_some() {
                 return Some(Self::Callback(request));
             }
-            ompi::Request::mark_complete(request.cast());
+            Request::mark_complete(request);
         }
         None
     }
@@ -211,7 +202,7 @@ impl Adapter for Rest {
         let request = address.cast::<Request>();
         // SAFETY: the token was made from a request, which stays until it is no longer pending.
         unsafe {
-            transport.conclude(result, &mut (*request).mpi.status);
+            transport.conclude(result, &mut (*request).status);
             Self::of(transport, request)
         }
     }
@@ -221,7 +212,7 @@ impl Adapter for Rest {
         // SAFETY: each of these is ours to finish, once.
         unsafe {
             match rest {
-                Self::Callback(request) => ompi::Request::call_back(request.cast()),
+                Self::Callback(request) => Request::call_back(request),
                 Self::Release(comm) => Object::release(comm),
                 Self::FreeCopy(copy) => ompi::free_attached(copy),
             }

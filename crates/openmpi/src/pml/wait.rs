@@ -8,8 +8,8 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use super::Out;
-use super::request::{self, Request, Rest};
-use crate::ompi::{self, SUCCESS, Status, Waits};
+use super::request::{self, Rest};
+use crate::ompi::{self, Request, SUCCESS, Status, Waits};
 use crate::running::{self, with};
 
 static THEIRS: OnceLock<Waits> = OnceLock::new();
@@ -45,9 +45,9 @@ fn report(status: &Status, out: Out) {
 pub unsafe fn wait(request: *mut Request, out: Out) -> c_int {
     // SAFETY: the caller's request, whose status is written before it is complete.
     unsafe {
-        running::wait_until::<Rest>(|| ompi::Request::is_complete(request.cast()));
-        report(&(*request).mpi.status, out);
-        (*request).mpi.status.error
+        running::wait_until::<Rest>(|| Request::is_complete(request));
+        report(&(*request).status, out);
+        (*request).status.error
     }
 }
 
@@ -55,7 +55,7 @@ pub unsafe fn wait_and_free(request: *mut Request, out: Out) -> c_int {
     // SAFETY: the caller's request, from the pool.
     unsafe {
         let code = wait(request, out);
-        request::free(&mut request.cast());
+        request::release(request);
         code
     }
 }
@@ -64,15 +64,15 @@ pub unsafe fn wait_and_free(request: *mut Request, out: Out) -> c_int {
 ///
 /// It gives up once the transport's count of failures is not `failures`.
 #[inline(always)]
-unsafe fn retire(handle: *mut *mut ompi::Request, out: Out, failures: usize) -> bool {
+unsafe fn retire(handle: *mut *mut Request, out: Out, failures: usize) -> bool {
     // SAFETY: Open MPI passes a live request, which no other thread may wait for.
     unsafe {
         let request = *handle;
-        if !Request::is_ours(&*request) || (*request).state != ompi::REQUEST_ACTIVE {
+        if !request::is_ours(&*request) || (*request).state != ompi::REQUEST_ACTIVE {
             return false;
         }
-        let is_complete = || ompi::Request::is_complete(request);
-        running::wait_until::<Rest>(|| is_complete() || with(|it| it.failures) != failures);
+        let is_complete = || Request::is_complete(request);
+        running::wait_unless::<Rest>(is_complete, || with(|it| it.failures) != failures);
         if !is_complete() || (*request).status.error != SUCCESS {
             return false;
         }
@@ -80,13 +80,13 @@ unsafe fn retire(handle: *mut *mut ompi::Request, out: Out, failures: usize) -> 
         if (*request).persistent {
             (*request).state = ompi::REQUEST_INACTIVE;
         } else {
-            ((*request).free)(handle);
+            request::free_ours(handle);
         }
     }
     true
 }
 
-unsafe extern "C" fn wait_one(handle: *mut *mut ompi::Request, out: *mut Status) -> c_int {
+unsafe extern "C" fn wait_one(handle: *mut *mut Request, out: *mut Status) -> c_int {
     // SAFETY: these are the arguments of `MPI_Wait`.
     unsafe {
         if retire(handle, out.as_mut(), with(|transport| transport.failures)) {
@@ -98,7 +98,7 @@ unsafe extern "C" fn wait_one(handle: *mut *mut ompi::Request, out: *mut Status)
 
 unsafe extern "C" fn wait_all(
     count: usize,
-    handles: *mut *mut ompi::Request,
+    handles: *mut *mut Request,
     mut outs: *mut Status,
 ) -> c_int {
     let failures = with(|transport| transport.failures);
