@@ -23,7 +23,7 @@ mod bounds;
 mod copy;
 mod layout;
 mod plan;
-pub mod prefetch;
+pub mod cache;
 pub mod reduce;
 mod shape;
 #[cfg(target_arch = "x86_64")]

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr;
 
 use crate::bounds::Bounds;
-use crate::prefetch;
+use crate::cache;
 use crate::shape::Shape;
 use crate::walk::transfer;
 
@@ -144,7 +144,7 @@ impl Plan {
         let mut asked = 0;
         for (at, step) in (0..).step_by(UNPACK_STEP).zip(packed.chunks(UNPACK_STEP)) {
             let ahead = &packed[asked..packed.len().min(at + READ_AHEAD)];
-            prefetch::all_to_read(ahead.as_ptr(), ahead.len());
+            cache::prefetch_all(ahead.as_ptr(), ahead.len());
             asked += ahead.len();
             // SAFETY: the caller's promise; unpacking only reads through `packed`.
             unsafe {

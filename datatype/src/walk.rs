@@ -6,7 +6,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 
 use crate::shape::{Pattern, Shape};
-use crate::{copy, prefetch};
+use crate::{cache, copy};
 
 /// Elements with at most this many runs, and at most [`TILE_BYTES`] / [`MIN_TILE`] bytes, are
 /// copied a field at a time.
@@ -174,13 +174,13 @@ unsafe fn strided<const PACK: bool>(
     pitch: usize,
     len: usize,
 ) {
-    let blocks = (0..count).map(|i| nth(first, stride, i));
+    let blocks = (0..count).map(move |i| nth(first, stride, i));
     if stride.unsigned_abs() < FAR_APART {
         // SAFETY: the caller's promise.
         return unsafe { copy::blocks::<PACK>(blocks, packed, pitch, len) };
     }
-    let hint = if PACK { prefetch::to_read } else { prefetch::to_write };
-    let blocks = blocks.inspect(|&block| hint(nth(block, stride, BLOCKS_AHEAD)));
+    let hint = if PACK { cache::prefetch_to_read } else { cache::prefetch_to_write };
+    let blocks = blocks.inspect(move |&block| hint(nth(block, stride, BLOCKS_AHEAD)));
     // SAFETY: the caller's promise.
     unsafe { copy::blocks::<PACK>(blocks, packed, pitch, len) }
 }
@@ -188,7 +188,7 @@ unsafe fn strided<const PACK: bool>(
 /// [`copy::blocks`], with its conditions, for blocks at these offsets.
 #[multiversion(targets("x86_64+avx2"))]
 unsafe fn listed<const PACK: bool>(first: *mut u8, offsets: &[i32], packed: *mut u8, len: usize) {
-    let blocks = offsets.iter().map(|&offset| first.wrapping_offset(offset as isize));
+    let blocks = offsets.iter().map(move |&offset| first.wrapping_offset(offset as isize));
     // SAFETY: the caller's promise.
     unsafe { copy::blocks::<PACK>(blocks, packed, len, len) }
 }

@@ -7,9 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use datatype::Plan;
+use datatype::{Plan, cache};
 
 use crate::{Error, Result, Status};
+
+/// The start of a message this long would have left the cache by the time that its end came.
+const OUTGROWS_CACHE: usize = 8 << 20;
 
 /// Where the bytes of a message lie.
 #[derive(Clone, Debug)]
@@ -235,6 +238,18 @@ impl RecvBuf {
         match self.capacity() {
             capacity if capacity < status.len => Err(Error::Truncated { status, capacity }),
             _ => Ok(status),
+        }
+    }
+
+    /// As [`write`](Self::write), for a fragment of a message of `message_len` bytes.
+    #[inline]
+    pub fn write_fragment(&mut self, offset: usize, bytes: &[u8], message_len: usize) {
+        match self.contiguous(offset + bytes.len()) {
+            // SAFETY: the range is inside the buffer, which is ours to write.
+            Some(memory) if message_len >= OUTGROWS_CACHE => unsafe {
+                cache::copy_past(bytes.as_ptr(), memory.cast::<u8>().add(offset), bytes.len());
+            },
+            _ => self.write(offset, bytes),
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::slice;
 use std::sync::atomic::Ordering;
 
-use datatype::prefetch;
+use datatype::cache;
 
 use super::{Control, ELSEWHERE, LINE, Memory, WORD};
 
@@ -79,7 +79,7 @@ impl<M: Memory> Reader<M> {
         if !awaits_reply && self.likely_payload.len() < M::NARROW.longest_payload() {
             return;
         }
-        prefetch::all_to_read(
+        cache::prefetch_all(
             self.memory.address(self.likely_payload.start),
             self.likely_payload.len(),
         );

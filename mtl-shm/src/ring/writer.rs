@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 
-use datatype::prefetch;
+use datatype::cache;
 use mtl_core::{MAX_HEADER_WORDS, Piece};
 
 use super::{Area, Control, ELSEWHERE, LINE, Memory, WORD};
@@ -143,7 +143,7 @@ impl<M: Memory> Writer<M> {
     /// Asks for a cell that a stream of frames will soon need.
     #[inline(always)]
     pub fn prefetch_ahead(&self) {
-        prefetch::to_write(self.memory.address(M::cell(self.written + FRAMES_AHEAD as u64)));
+        cache::prefetch_to_write(self.memory.address(M::cell(self.written + FRAMES_AHEAD as u64)));
     }
 
     /// Copies a payload into the data area, and returns where.
@@ -173,7 +173,7 @@ impl<M: Memory> Writer<M> {
         if len < cpu::STRING_LEN && taken > self.claimed {
             let ahead = offset + len * if earlier == 0 { 1 } else { FRAMES_AHEAD };
             for next in (ahead..ahead + len).step_by(LINE) {
-                prefetch::to_write(self.memory.address(self.area.start + (next & (capacity - 1))));
+                cache::prefetch_to_write(self.memory.address(self.area.start + (next & (capacity - 1))));
             }
         }
         Some(start)
