@@ -2,6 +2,8 @@
 
 /// The bytes in a cache line.
 const LINE: usize = 64;
+/// So many bytes cross from another core in the time that one line takes to come.
+pub(crate) const READ_AHEAD: usize = 4 << 10;
 
 /// Asks for a line that is about to be written.
 #[inline(always)]
@@ -49,6 +51,7 @@ pub unsafe fn copy_past(from: *const u8, to: *mut u8, len: usize) {
         {
             use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
             for line in (head..tail).step_by(LINE) {
+                prefetch_to_read(from.wrapping_add(line + READ_AHEAD));
                 for at in (line..line + LINE).step_by(16) {
                     _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
                 }

@@ -20,10 +20,10 @@
 //! ```
 
 mod bounds;
+pub mod cache;
 mod copy;
 mod layout;
 mod plan;
-pub mod cache;
 pub mod reduce;
 mod shape;
 #[cfg(target_arch = "x86_64")]

@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::ptr;
 
 use crate::bounds::Bounds;
-use crate::cache;
+use crate::cache::{self, READ_AHEAD};
 use crate::shape::Shape;
 use crate::walk::transfer;
 
-/// Unpacking stops this often to ask for the stream this far ahead.
-const UNPACK_STEP: usize = 2 << 10;
-const READ_AHEAD: usize = 8 << 10;
+/// Unpacking stops this often to ask for more of the stream.
+const UNPACK_STEP: usize = 1 << 10;
 
 /// A compiled [`Layout`](crate::Layout), cheap to clone and to share between threads.
 ///
@@ -141,11 +140,13 @@ impl Plan {
     #[inline]
     pub unsafe fn unpack_raw(&self, base: *mut u8, offset: usize, packed: &[u8]) {
         // The stream has usually just come from another core, and short moves keep too few lines in flight.
-        let mut asked = 0;
+        // After a long stretch, the next is likely to lie right behind it.
+        let (mut asked, last) =
+            (0, if packed.len() < 4 * READ_AHEAD { packed.len() } else { usize::MAX });
         for (at, step) in (0..).step_by(UNPACK_STEP).zip(packed.chunks(UNPACK_STEP)) {
-            let ahead = &packed[asked..packed.len().min(at + READ_AHEAD)];
-            cache::prefetch_all(ahead.as_ptr(), ahead.len());
-            asked += ahead.len();
+            let end = last.min(at + READ_AHEAD);
+            cache::prefetch_all(packed.as_ptr().wrapping_add(asked), end - asked);
+            asked = end;
             // SAFETY: the caller's promise; unpacking only reads through `packed`.
             unsafe {
                 self.transfer::<false>(base, offset + at, step.as_ptr().cast_mut(), step.len())

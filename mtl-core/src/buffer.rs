@@ -267,6 +267,14 @@ impl RecvBuf {
     }
 }
 
+/// `copy_from_slice`, by way of [`copy`].
+#[inline(always)]
+pub(crate) fn copy_slice(from: &[u8], to: &mut [u8]) {
+    assert!(from.len() == to.len());
+    // SAFETY: both have that length, and one is exclusive.
+    unsafe { copy(from.as_ptr(), to.as_mut_ptr(), from.len()) }
+}
+
 /// `copy_nonoverlapping`, with no call for the length of a few numbers.
 ///
 /// Those are read word by word. A wider load of words that have just been stored waits for every
@@ -288,9 +296,12 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             let word = |at: usize| unsafe {
                 to.add(at).cast::<Word>().write(from.add(at).cast::<Word>().read_volatile())
             };
-            [0, 8, len - 16, len - 8].into_iter().for_each(word);
+            for at in [0, 8, len - 16, len - 8] {
+                word(at);
+            }
             if len > 32 {
-                [16, 24].into_iter().for_each(word);
+                word(16);
+                word(24);
             }
         }
         // SAFETY: the caller's promise.

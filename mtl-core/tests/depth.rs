@@ -8,7 +8,7 @@
 mod matcher;
 
 use std::cell::Cell;
-use std::hash::{Hash, Hasher};
+
 use std::ops::Deref;
 
 use matcher::{PostedQueue, UnexpectedQueue};
@@ -43,12 +43,6 @@ impl Deref for Pattern {
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
         **self == other.0
-    }
-}
-
-impl Hash for Pattern {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (**self).hash(state);
     }
 }
 

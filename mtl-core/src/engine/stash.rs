@@ -1,5 +1,7 @@
 //! Storage for the payload of unexpected messages, recycled so that small ones allocate nothing.
 
+use crate::buffer::copy_slice;
+
 /// Recycled storage comes in multiples of this size.
 const GRAIN: usize = 64;
 const CLASSES: usize = 64;
@@ -23,11 +25,11 @@ impl Stash {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn extend(&mut self, more: &[u8]) {
         match self {
             Self::Inline { len, bytes } => {
-                bytes[usize::from(*len)..][..more.len()].copy_from_slice(more);
+                copy_slice(more, &mut bytes[usize::from(*len)..][..more.len()]);
                 *len += more.len() as u8;
             }
             Self::Heap(bytes) => bytes.extend_from_slice(more),

@@ -1,98 +1,122 @@
 //! Slots grouped by pattern, each group in the order in which it was pushed.
 //!
-//! A deep queue is as fast as it is small, so the table holds only each group's first slot, and
-//! the groups are rings of 32-bit slot numbers.
-
-use std::hash::BuildHasher;
-
-use hashbrown::hash_table::Entry;
-use hashbrown::{DefaultHashBuilder, HashTable};
+//! A deep queue is as fast as it is small. So this is a chained hash table whose links are 32-bit slot
+//! numbers, and a lookup touches one word of it and then the slot that it finds. Each group is a
+//! ring, and only its first member is in a chain.
 
 use crate::Pattern;
 
-const UNLINKED: u32 = u32::MAX;
+const NONE: u32 = u32::MAX;
+/// 2⁶⁴ over the golden ratio, which spreads consecutive tags with no collision.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Clone, Copy)]
 struct Member {
     key: Pattern,
     previous: u32,
+    /// `NONE` if the slot is not here.
     next: u32,
+    /// The first member of the next group in the chain.
+    chain: u32,
+    is_first: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Buckets {
-    firsts: HashTable<u32>,
+    /// Where each chain starts. They are a power of two, and at least twice as many as `members`.
+    heads: Vec<u32>,
     members: Vec<Member>,
-    hasher: DefaultHashBuilder,
-    /// Where `first` last found a slot, which is usually the next to be removed.
-    last_found: usize,
 }
 
 impl Buckets {
     #[inline(always)]
-    pub fn first(&mut self, key: Pattern) -> Option<usize> {
-        let is_group = |&slot: &u32| self.members[slot as usize].key == key;
-        self.last_found = self.firsts.find_bucket_index(self.hasher.hash_one(key), is_group)?;
-        self.firsts.get_bucket(self.last_found).map(|&slot| slot as usize)
+    fn head_of(&self, key: Pattern) -> usize {
+        let peer = key.peer().map_or(u64::MAX, |peer| peer.0.into());
+        let word = key.bits().get() ^ key.ignore().rotate_left(13) ^ peer.rotate_left(40);
+        let hash = (word ^ word >> 32).wrapping_mul(SPREAD);
+        ((u128::from(hash) * self.heads.len() as u128) >> u64::BITS) as usize
+    }
+
+    #[inline(always)]
+    pub fn first(&self, key: Pattern) -> Option<usize> {
+        let mut slot = *self.heads.get(self.head_of(key))? as usize;
+        loop {
+            match self.members.get(slot)? {
+                member if member.key == key => return Some(slot),
+                member => slot = member.chain as usize,
+            }
+        }
     }
 
     /// The slots, in no order.
     pub fn iter(&self) -> impl Iterator<Item = (usize, Pattern)> {
-        self.members
-            .iter()
-            .enumerate()
-            .filter(|(_, member)| member.next != UNLINKED)
-            .map(|(slot, member)| (slot, member.key))
+        let members = self.members.iter().enumerate();
+        members.filter(|(_, member)| member.next != NONE).map(|(slot, member)| (slot, member.key))
     }
 
     #[inline(always)]
     pub fn push(&mut self, slot: usize, key: Pattern) {
-        let Self { firsts, members, hasher, .. } = self;
-        if slot >= members.len() {
-            members.resize(slot + 1, Member { key, previous: UNLINKED, next: UNLINKED });
+        if slot >= self.members.len() {
+            self.grow(slot, key);
         }
-        let key_of = |&slot: &u32| members[slot as usize].key;
-        let (previous, next) = match firsts.entry(
-            hasher.hash_one(key),
-            |slot| key_of(slot) == key,
-            |slot| hasher.hash_one(key_of(slot)),
-        ) {
-            Entry::Vacant(entry) => {
-                entry.insert(slot as u32);
-                (slot as u32, slot as u32)
+        let me = slot as u32;
+        self.members[slot] = match self.first(key) {
+            None => {
+                Member { key, previous: me, next: me, chain: self.lead(key, me), is_first: true }
             }
-            Entry::Occupied(entry) => {
-                let first = *entry.get();
-                let last = std::mem::replace(&mut members[first as usize].previous, slot as u32);
-                members[last as usize].next = slot as u32;
-                (last, first)
+            Some(first) => {
+                let previous = std::mem::replace(&mut self.members[first].previous, me);
+                self.members[previous as usize].next = me;
+                Member { key, previous, next: first as u32, chain: NONE, is_first: false }
             }
         };
-        members[slot] = Member { key, previous, next };
     }
 
     /// Returns the slot's key, if it was there.
     #[inline(always)]
     pub fn remove(&mut self, slot: usize) -> Option<Pattern> {
-        let Member { key, previous, next } =
-            *self.members.get(slot).filter(|member| member.next != UNLINKED)?;
-        let is_slot = |&first: &u32| first as usize == slot;
-        let first = if self.firsts.get_bucket(self.last_found).is_some_and(is_slot) {
-            self.firsts.get_bucket_entry(self.last_found)
-        } else {
-            self.firsts.find_entry(self.hasher.hash_one(key), is_slot)
-        };
-        match first {
-            Ok(entry) if next as usize == slot => drop(entry.remove()),
-            first => {
-                if let Ok(entry) = first {
-                    *entry.into_mut() = next;
-                }
-                self.members[previous as usize].next = next;
-                self.members[next as usize].previous = previous;
+        let Member { key, previous, next, chain, is_first } =
+            *self.members.get(slot).filter(|member| member.next != NONE)?;
+        let mut heir = chain;
+        if next as usize != slot {
+            self.members[previous as usize].next = next;
+            let follower = &mut self.members[next as usize];
+            follower.previous = previous;
+            if is_first {
+                (follower.chain, follower.is_first, heir) = (chain, true, next);
             }
         }
-        self.members[slot].next = UNLINKED;
+        if is_first {
+            let head = self.head_of(key);
+            let mut link = &mut self.heads[head];
+            while *link as usize != slot {
+                let ahead = *link as usize;
+                link = &mut self.members[ahead].chain;
+            }
+            *link = heir;
+        }
+        self.members[slot].next = NONE;
         Some(key)
+    }
+
+    /// Puts a slot at the start of its key's chain, and returns the one that was there.
+    #[inline(always)]
+    fn lead(&mut self, key: Pattern, slot: u32) -> u32 {
+        let head = self.head_of(key);
+        std::mem::replace(&mut self.heads[head], slot)
+    }
+
+    #[cold]
+    fn grow(&mut self, slot: usize, key: Pattern) {
+        let (old, new) = (self.members.len(), (slot + 1).next_power_of_two());
+        self.members
+            .resize(new, Member { key, previous: NONE, next: NONE, chain: NONE, is_first: false });
+        self.heads = vec![NONE; 2 * new];
+        for slot in 0..old {
+            let Member { key, is_first, next, .. } = self.members[slot];
+            if is_first && next != NONE {
+                self.members[slot].chain = self.lead(key, slot as u32);
+            }
+        }
     }
 }

@@ -35,6 +35,9 @@ impl PostedQueue {
                 self.queue.pop_front();
                 return Some(slot);
             }
+            if self.queue.len() == 1 {
+                return None;
+            }
         }
         self.search(sender, bits)
     }

@@ -106,9 +106,10 @@ impl UnexpectedQueue {
         self.searches += 1;
         index.last_search = self.searches;
         (self.latest_index, self.in_order) = (at, 0);
-        index.buckets.first(pattern).or_else(|| {
-            index.extend_until(&self.queue, |(sender, bits)| pattern.matches(sender, bits))
-        })
+        match index.buckets.first(pattern) {
+            None => index.extend_until(&self.queue, |(sender, bits)| pattern.matches(sender, bits)),
+            found => found,
+        }
     }
 
     #[cold]

@@ -14,7 +14,7 @@ use crate::address::{Address, LinkId};
 
 use crate::door::Door;
 use crate::lanes::Lanes;
-use crate::ring::{Arrival, Memory, Writer};
+use crate::ring::{Arrival, Corrupt, Memory, Writer};
 use crate::segment::Segment;
 use crate::shuttles::{self, Pair, Shuttles};
 
@@ -155,17 +155,27 @@ impl ShmLink {
         sent
     }
 
-    /// Takes a frame whose payload is in a shuttle. `None` if it names a false one.
+    /// Takes a frame whose payload is in shuttles.
     #[inline(never)]
-    fn take_shuttle(&mut self, at: usize, arrival: Arrival) -> Option<(&[u64], &[u8])> {
+    fn take_shuttle(&mut self, at: usize, arrival: Arrival) -> Option<Event<'_>> {
         let ((number, len, header), lane) = (arrival.elsewhere()?, self.lanes.get(at));
         let Neighbour { writer, shuttles, .. } = self.neighbours[lane.peer.index()].as_mut()?;
         let outgoing = writer.as_ref().map(|writer| writer.memory());
         let pair = Pair { outgoing, incoming: Some(lane.reader.memory()) };
-        let payload = shuttles.unload(pair, number, len)?;
-        // SAFETY: the peer has handed the block over, and loading or unmapping it needs `self`.
-        Some((lane.reader.take(header).ok()?.0, unsafe { &*payload }))
+        Some(match (shuttles.unload(pair, number, len), lane.reader.take(header)) {
+            (Some(payload), Ok((header, _))) => {
+                // SAFETY: the peer has handed the blocks over, and loading or unmapping them needs `self`.
+                Event::Frame { from: lane.peer, header, payload: unsafe { &*payload } }
+            }
+            _ => corrupt(lane.peer),
+        })
     }
+}
+
+/// No frame has an empty header, so the engine gives up on the peer.
+#[inline]
+fn corrupt(from: Peer) -> Event<'static> {
+    Event::Frame { from, header: &[], payload: &[] }
 }
 
 impl Link for ShmLink {
@@ -233,7 +243,7 @@ impl Link for ShmLink {
         if writer.is_some_and(|writer| writer.taken_in(self.burst) >= message_len) {
             return longest;
         }
-        (message_len / 4).next_multiple_of(shuttles::LEN).min(longest)
+        (message_len / 8).next_multiple_of(shuttles::LEN).min(longest)
     }
 
     #[inline(always)]
@@ -270,14 +280,14 @@ impl Link for ShmLink {
             },
         };
         (self.sent_last, self.burst) = (false, self.burst + 1);
-        let from = self.lanes.get(at).peer;
-        let frame = match arrival.elsewhere() {
-            None => self.lanes.get(at).reader.take(arrival).ok(),
-            Some(_) => self.take_shuttle(at, arrival),
-        };
-        // No frame has an empty header, so the engine gives up on a peer whose ring is corrupt.
-        let (header, payload) = frame.unwrap_or_default();
-        Some(Event::Frame { from, header, payload })
+        if arrival.elsewhere().is_some() {
+            return self.take_shuttle(at, arrival);
+        }
+        let lane = self.lanes.get(at);
+        match lane.reader.take(arrival) {
+            Ok((header, payload)) => Some(Event::Frame { from: lane.peer, header, payload }),
+            Err(Corrupt) => Some(corrupt(lane.peer)),
+        }
     }
 
     /// A ring outlives its writer, so there is nothing to wait for.

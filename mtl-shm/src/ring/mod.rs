@@ -16,7 +16,7 @@ mod writer;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-pub(crate) use reader::{Arrival, Reader};
+pub(crate) use reader::{Arrival, Corrupt, Reader};
 pub(crate) use writer::Writer;
 
 pub(crate) const LINE: usize = 64;

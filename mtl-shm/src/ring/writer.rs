@@ -173,7 +173,9 @@ impl<M: Memory> Writer<M> {
         if len < cpu::STRING_LEN && taken > self.claimed {
             let ahead = offset + len * if earlier == 0 { 1 } else { FRAMES_AHEAD };
             for next in (ahead..ahead + len).step_by(LINE) {
-                cache::prefetch_to_write(self.memory.address(self.area.start + (next & (capacity - 1))));
+                cache::prefetch_to_write(
+                    self.memory.address(self.area.start + (next & (capacity - 1))),
+                );
             }
         }
         Some(start)

@@ -1,7 +1,7 @@
 //! Finds the Open MPI that loaded us, and checks that it is one whose structures we know.
 
+use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 use matchwire::JobShape;
@@ -45,16 +45,24 @@ pub struct Symbols {
         unsafe extern "C" fn(*mut Convertor, *const Datatype, usize, *const c_void) -> i32,
 }
 
-// SAFETY: these are addresses in a library that stays loaded, and are never changed.
-unsafe impl Send for Symbols {}
-// SAFETY: as above.
-unsafe impl Sync for Symbols {}
+/// Not a `OnceLock`, whose atomic load the compiler would repeat at every use.
+struct Loaded(UnsafeCell<Option<Symbols>>);
 
-static SYMBOLS: OnceLock<Symbols> = OnceLock::new();
+// SAFETY: it is written once, in `MPI_Init`, before anything reads it or MPI has another thread. It
+// holds addresses in a library that stays loaded.
+unsafe impl Sync for Loaded {}
 
-#[inline]
+static SYMBOLS: Loaded = Loaded(UnsafeCell::new(None));
+
+#[inline(always)]
+fn loaded() -> Option<&'static Symbols> {
+    // SAFETY: it is written only while it is `None`.
+    unsafe { &*SYMBOLS.0.get() }.as_ref()
+}
+
+#[inline(always)]
 pub fn symbols() -> &'static Symbols {
-    SYMBOLS.get().expect("the component was queried")
+    loaded().expect("the component was queried")
 }
 
 #[inline]
@@ -74,7 +82,7 @@ pub unsafe fn find<T: Copy>(library: &Library, name: &str) -> Result<T, String> 
 
 /// Returns why not, if this Open MPI cannot be served.
 pub fn load() -> Result<(), String> {
-    if SYMBOLS.get().is_some() {
+    if loaded().is_some() {
         return Ok(());
     }
     // By name, because a program such as Python may have loaded it out of the global scope.
@@ -85,7 +93,8 @@ pub fn load() -> Result<(), String> {
     let symbols = identify(&library, &version)
         .and_then(|series| Symbols::find(library, series))
         .map_err(|reason| format!("cannot serve {version}: {reason}"))?;
-    SYMBOLS.get_or_init(|| symbols);
+    // SAFETY: nothing refers to it while it is `None`, and `MPI_Init` runs on one thread.
+    unsafe { SYMBOLS.0.get().write(Some(symbols)) };
     Ok(())
 }
 

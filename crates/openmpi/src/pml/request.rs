@@ -135,10 +135,13 @@ pub unsafe fn free_ours(handle: *mut *mut Request) {
 pub unsafe fn release(request: *mut Request) {
     // SAFETY: the caller has done with the request, which is bound.
     unsafe {
-        let comm = with(|transport| {
-            (*request).state = ompi::REQUEST_INVALID;
-            (*request).pending.is_none().then(|| give_back(transport, request))?
-        });
+        let comm = with(
+            #[inline(always)]
+            |transport| {
+                (*request).state = ompi::REQUEST_INVALID;
+                (*request).pending.is_none().then(|| give_back(transport, request))?
+            },
+        );
         if let Some(comm) = comm {
             Object::release(comm);
         }
