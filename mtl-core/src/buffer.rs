@@ -11,8 +11,8 @@ use datatype::{Plan, cache};
 
 use crate::{Error, Result, Status};
 
-/// The start of a message this long would have left the cache by the time that its end came.
-const OUTGROWS_CACHE: usize = 8 << 20;
+/// More of a message than this would only push its start out of the cache before that is read.
+const KEPT_IN_CACHE: usize = 8 << 20;
 
 /// Where the bytes of a message lie.
 #[derive(Clone, Debug)]
@@ -241,12 +241,12 @@ impl RecvBuf {
         }
     }
 
-    /// As [`write`](Self::write), for a fragment of a message of `message_len` bytes.
+    /// As [`write`](Self::write), for a fragment of a message that may be very long.
     #[inline]
-    pub fn write_fragment(&mut self, offset: usize, bytes: &[u8], message_len: usize) {
+    pub fn write_fragment(&mut self, offset: usize, bytes: &[u8]) {
         match self.contiguous(offset + bytes.len()) {
             // SAFETY: the range is inside the buffer, which is ours to write.
-            Some(memory) if message_len >= OUTGROWS_CACHE => unsafe {
+            Some(memory) if offset >= KEPT_IN_CACHE => unsafe {
                 cache::copy_past(bytes.as_ptr(), memory.cast::<u8>().add(offset), bytes.len());
             },
             _ => self.write(offset, bytes),

@@ -130,7 +130,7 @@ impl State {
     ) -> std::result::Result<bool, Violation> {
         let transfer = &mut self.transfers[slot];
         fits(payload, transfer.expected - transfer.arrived)?;
-        transfer.receive.buffer.write_fragment(transfer.arrived, payload, transfer.expected);
+        transfer.receive.buffer.write_fragment(transfer.arrived, payload);
         transfer.arrived += payload.len();
         let finished = transfer.arrived == transfer.expected;
         if finished {

@@ -10,7 +10,8 @@ use super::{Area, Control, ELSEWHERE, LINE, Memory, WORD};
 use crate::cpu;
 
 /// The writer asks for lines this far ahead, so that its stores do not wait for the reader's core.
-const FRAMES_AHEAD: usize = 4;
+const CELLS_AHEAD: u64 = 4;
+const PAYLOADS_AHEAD: usize = 8;
 /// In a burst, payloads of these lengths are claimed many at a time. Shorter ones are prefetched, and
 /// a longer one is worth a crossing of its own.
 const CLAIMED_TOGETHER: RangeInclusive<usize> = cpu::STRING_LEN..=8 << 10;
@@ -143,7 +144,7 @@ impl<M: Memory> Writer<M> {
     /// Asks for a cell that a stream of frames will soon need.
     #[inline(always)]
     pub fn prefetch_ahead(&self) {
-        cache::prefetch_to_write(self.memory.address(M::cell(self.written + FRAMES_AHEAD as u64)));
+        cache::prefetch_to_write(self.memory.address(M::cell(self.written + CELLS_AHEAD)));
     }
 
     /// Copies a payload into the data area, and returns where.
@@ -171,7 +172,7 @@ impl<M: Memory> Writer<M> {
         // every payload that was in it.
         cpu::fill_shared(unsafe { self.memory.bytes_mut(start..start + payload.len()) }, payload);
         if len < cpu::STRING_LEN && taken > self.claimed {
-            let ahead = offset + len * if earlier == 0 { 1 } else { FRAMES_AHEAD };
+            let ahead = offset + len * if earlier == 0 { 1 } else { PAYLOADS_AHEAD };
             for next in (ahead..ahead + len).step_by(LINE) {
                 cache::prefetch_to_write(
                     self.memory.address(self.area.start + (next & (capacity - 1))),
