@@ -1,7 +1,7 @@
 //! Steers what the processor keeps in its cache. A prefetch takes any address.
 
 /// The bytes in a cache line.
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 /// So many bytes cross from another core in the time that one line takes to come.
 pub(crate) const READ_AHEAD: usize = 4 << 10;
 

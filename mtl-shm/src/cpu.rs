@@ -6,10 +6,11 @@
 
 use std::cell::RefCell;
 
+use datatype::cache::{self, LINE};
 use mtl_core::Piece;
 
 /// From this length on, a string instruction pays for its start-up.
-pub(crate) const STRING_LEN: usize = 1024;
+pub(crate) const STRING_LEN: usize = 512;
 /// Scattered data is packed this much at a time, where it stays in the nearest cache.
 const STAGE_LEN: usize = 16 << 10;
 
@@ -19,7 +20,7 @@ thread_local!(static STAGE: RefCell<Vec<u8>> = RefCell::new(vec![0; STAGE_LEN]))
 pub(crate) fn fill_shared(out: &mut [u8], payload: Piece<'_>) {
     match payload.as_bytes() {
         _ if out.len() < STRING_LEN => payload.copy_to(out),
-        Some(bytes) => move_string(out, bytes),
+        Some(bytes) => move_lines(out, bytes),
         None => fill_by_stages(out, payload),
     }
 }
@@ -30,11 +31,24 @@ fn fill_by_stages(out: &mut [u8], payload: Piece<'_>) {
         for (at, out) in (0..).step_by(STAGE_LEN).zip(out.chunks_mut(STAGE_LEN)) {
             let stage = &mut stage.borrow_mut()[..out.len()];
             payload.part(at..at + out.len()).copy_to(stage);
-            move_string(out, stage);
+            move_lines(out, stage);
         }
     };
     // A program may send from an exit handler, after its thread's variables have gone.
     STAGE.try_with(fill).unwrap_or_else(|_| payload.copy_to(out));
+}
+
+#[inline(always)]
+fn move_lines(out: &mut [u8], bytes: &[u8]) {
+    // A line that is filled only in part has to be fetched, and that can overlap with the rest.
+    let (lines, tail) = bytes.split_at(bytes.len() / LINE * LINE);
+    let (for_lines, for_tail) = out.split_at_mut(lines.len());
+    if tail.is_empty() {
+        return move_string(for_lines, lines);
+    }
+    cache::prefetch_to_write(for_tail.as_ptr());
+    move_string(for_lines, lines);
+    for_tail.copy_from_slice(tail);
 }
 
 #[inline(always)]

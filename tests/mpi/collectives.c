@@ -1,16 +1,16 @@
-/* Every collective that the coll component serves or passes on, against results worked out here. */
+/* The collectives that the coll component serves or passes on, against results worked out here. */
 #include <complex.h>
 #include <stdint.h>
 
 #include "check.h"
 
-enum { MOST = 300000 };
+enum { MOST = 1100001 };
 static const int COUNTS[] = {1, 3, 1024, 1025, 2049, 70001, MOST};
 static int in[MOST], out[MOST], expected[MOST];
 
-static void sum_of_ranks_below(int end, int count) {
+static void expect_sum(int size, int count) {
     memset(expected, 0, count * sizeof *expected);
-    for (int member = 0; member < end; member++) {
+    for (int member = 0; member < size; member++) {
         fill(out, count, member);
         for (int i = 0; i < count; i++) expected[i] = (int)((unsigned)expected[i] + (unsigned)out[i]);
     }
@@ -21,11 +21,7 @@ static int is_expected(const int *values, int count) { return !memcmp(values, ex
 
 static void reductions(MPI_Comm comm, int me, int size, int count) {
     fill(in, count, me);
-    sum_of_ranks_below(me + 1, count);
-    MPI_Scan(in, out, count, MPI_INT, MPI_SUM, comm);
-    CHECK(is_expected(out, count));
-
-    sum_of_ranks_below(size, count);
+    expect_sum(size, count);
     MPI_Allreduce(in, out, count, MPI_INT, MPI_SUM, comm);
     CHECK(is_expected(out, count) && filled(in, count, me));
 
@@ -39,31 +35,6 @@ static void reductions(MPI_Comm comm, int me, int size, int count) {
 
     MPI_Allreduce(MPI_IN_PLACE, in, count, MPI_INT, MPI_SUM, comm);
     CHECK(is_expected(in, count));
-}
-
-/* Odd ranks lay the same values out with gaps, which must stay as they are. */
-static void movements(MPI_Comm comm, int me, int size, int count) {
-    int step = 1 + me % 2, root = count % size;
-    MPI_Datatype spaced;
-    MPI_Type_create_resized(MPI_INT, 0, step * sizeof(int), &spaced);
-    MPI_Type_commit(&spaced);
-    int *all = malloc((size_t)size * count * step * sizeof *all);
-    for (int form = 0; form < 5; form++) {
-        int blocks = form ? size : 1, in_place = form % 2 == 0, holder = form ? me : root;
-        for (int i = 0; i < size * count * step; i++) all[i] = -1;
-        fill(in, count, holder);
-        for (int i = 0; in_place && holder == me && i < count; i++) all[((form ? me : 0) * count + i) * step] = in[i];
-        if (form == 0) MPI_Bcast(all, count, spaced, root, comm);
-        else if (form < 3) MPI_Allgather(in_place ? MPI_IN_PLACE : in, count, MPI_INT, all, count, spaced, comm);
-        else if (me == root) MPI_Gather(in_place ? MPI_IN_PLACE : in, count, MPI_INT, all, count, spaced, root, comm);
-        else MPI_Gather(in, count, MPI_INT, NULL, 0, MPI_DATATYPE_NULL, root, comm), blocks = 0;
-        for (int block = 0; block < blocks; block++) {
-            fill(expected, count, form ? block : root);
-            for (int i = 0; i < count * step; i++) CHECK(all[block * count * step + i] == (i % step ? -1 : expected[i / step]));
-        }
-    }
-    free(all);
-    MPI_Type_free(&spaced);
 }
 
 /* Small whole numbers, on which the order of the operands makes no difference. */
@@ -154,10 +125,7 @@ int main(void) {
         MPI_Comm_split(WORLD, rank < size ? 0 : MPI_UNDEFINED, -rank, &comm);
         if (comm == MPI_COMM_NULL) continue;
         MPI_Comm_rank(comm, &me);
-        for (size_t i = 0; i < sizeof COUNTS / sizeof *COUNTS; i++) {
-            reductions(comm, me, size, COUNTS[i]);
-            movements(comm, me, size, COUNTS[i]);
-        }
+        for (size_t i = 0; i < sizeof COUNTS / sizeof *COUNTS; i++) reductions(comm, me, size, COUNTS[i]);
         MPI_Comm_free(&comm);
     }
     return finish();

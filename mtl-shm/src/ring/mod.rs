@@ -16,10 +16,10 @@ mod writer;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
+pub(crate) use datatype::cache::LINE;
 pub(crate) use reader::{Arrival, Corrupt, Reader};
 pub(crate) use writer::Writer;
 
-pub(crate) const LINE: usize = 64;
 const WORD: usize = 8;
 
 /// A stretch of the ring's memory for payloads. Its length is a power of two.

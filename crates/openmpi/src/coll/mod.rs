@@ -10,7 +10,6 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::OnceLock;
 
-use matchwire_collectives::Algorithm;
 use mtl_core::{Mtl, Reach};
 
 pub use self::run::resume;
@@ -32,10 +31,7 @@ struct Module {
     /// What Open MPI would have used, for the calls that we pass on. Zeroes until it is enabled.
     theirs: Chosen,
     reductions: &'static Reductions,
-    rank: c_int,
-    size: usize,
-    /// For a barrier, and for what is little more than one.
-    short_algorithm: Algorithm,
+    is_crowded: bool,
 }
 
 impl Module {
@@ -49,17 +45,9 @@ impl Module {
     }
 
     fn their_modules(&self) -> impl Iterator<Item = *mut Object> {
-        let Chosen { allgather, allreduce, broadcast, gather, reduce, scan, .. } = self.theirs;
-        [
-            allgather.module,
-            allreduce.module,
-            broadcast.module,
-            gather.module,
-            reduce.module,
-            scan.module,
-        ]
-        .into_iter()
-        .filter(|module| !module.is_null())
+        [self.theirs.allreduce.module, self.theirs.reduce.module]
+            .into_iter()
+            .filter(|module| !module.is_null())
     }
 }
 
@@ -70,7 +58,7 @@ pub extern "C" fn query(comm: &Communicator, priority: &mut c_int) -> *mut Objec
     let (size, is_on_one_host, is_crowded, is_on_pml) = with(|transport| {
         let channel = transport.channels.of(comm);
         (
-            channel.size as usize,
+            channel.size,
             channel.peers().all(|peer| transport.endpoint.reach(peer) == Reach::SharedMemory),
             channel.peers().any(|peer| transport.procs.crowded.contains(&peer)),
             transport.users.contains(&pml::Rest::NAME),
@@ -85,10 +73,7 @@ pub extern "C" fn query(comm: &Communicator, priority: &mut c_int) -> *mut Objec
         let module = libc::calloc(1, size_of::<Module>()).cast::<Module>();
         if !module.is_null() {
             (&raw mut (*module).reductions).write(REDUCTIONS.get_or_init(Reductions::new));
-            // Where ranks take turns on the cores, each round of a collective costs a turn of all.
-            let short_algorithm = if is_crowded { Algorithm::Direct } else { Algorithm::Auto };
-            (&raw mut (*module).short_algorithm).write(short_algorithm);
-            ((*module).rank, (*module).size) = (comm.my_rank().0.cast_signed(), size);
+            (*module).is_crowded = is_crowded;
             let base = &mut (*module).base;
             base.object = Object { class: ptr::from_ref(&CLASS).into(), references: 1.into() };
             base.enable = Some(enable);
@@ -107,7 +92,7 @@ unsafe extern "C" fn enable(module: *mut Object, comm: &Communicator) -> c_int {
         let module = &mut *module.cast::<Module>();
         module.theirs = *comm.collectives();
         module.their_modules().for_each(|theirs| (*theirs).retain());
-        if module.their_modules().count() == 6 { SUCCESS } else { ompi::NOT_AVAILABLE }
+        if module.their_modules().count() == 2 { SUCCESS } else { ompi::NOT_AVAILABLE }
     }
 }
 

@@ -8,9 +8,13 @@ use std::task::Poll;
 use matchwire_collectives::{Buffers, Call, Error, GroupOptions, Result};
 use mtl_core::Status;
 
+use super::Module;
 use crate::ompi::{self, Communicator, SUCCESS};
 use crate::running::{self, Adapter, with};
 use crate::transport::{Code, Transport};
+
+/// Where ranks take turns on the cores, each chunk costs turns, and nothing overlaps.
+const CROWDED_CHUNK: usize = 1 << 20;
 
 /// No error class has this number.
 const PENDING: Code = Code::MIN;
@@ -19,7 +23,12 @@ const PENDING: Code = Code::MIN;
 ///
 /// The buffers must be the program's, for this call.
 #[inline(always)]
-pub unsafe fn run<A: Adapter>(comm: &Communicator, call: &Call<'_>, buffers: Buffers) -> c_int {
+pub unsafe fn run<A: Adapter>(
+    comm: &Communicator,
+    module: &Module,
+    call: &Call<'_>,
+    buffers: Buffers,
+) -> c_int {
     let outcome = AtomicI32::new(PENDING);
     let id = ptr::from_ref(&outcome).expose_provenance() as u64;
     let started = with(|Transport { channels, collectives, endpoint, .. }| {
@@ -27,7 +36,10 @@ pub unsafe fn run<A: Adapter>(comm: &Communicator, call: &Call<'_>, buffers: Buf
         if channel.group.is_none() {
             // MPI has no call on which members may disagree, and ends the job when one dies.
             let context = Some(channel.context.0);
-            let options = GroupOptions { context, roll_call: false, ..GroupOptions::default() };
+            let mut options = GroupOptions { context, roll_call: false, ..GroupOptions::default() };
+            if module.is_crowded {
+                options.chunk = CROWDED_CHUNK;
+            }
             channel.group = Some(collectives.group(&Vec::from_iter(channel.peers()), options)?);
         }
         let group = channel.group.as_ref().expect("it has been made");

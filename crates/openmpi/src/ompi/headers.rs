@@ -50,11 +50,10 @@ fn our_declarations_agree_with_the_headers() {
         Pml = "mca_pml_base_component_t" { rest.init: "pmlm_init", rest.finalize: "pmlm_finalize" }
         Coll = "mca_coll_base_component_t" { rest.init: "collm_init_query", rest.query: "collm_comm_query" }
         CollModule = "mca_coll_base_module_t" {
-            enable: "coll_module_enable", offers.allgather: "coll_allgather", offers.allreduce: "coll_allreduce",
-            offers.barrier: "coll_barrier", offers.broadcast: "coll_bcast", offers.gather: "coll_gather",
-            offers.reduce: "coll_reduce", offers.scan: "coll_scan"
+            enable: "coll_module_enable", offers.allreduce: "coll_allreduce", offers.barrier: "coll_barrier",
+            offers.reduce: "coll_reduce"
         }
-        Chosen = "mca_coll_base_comm_coll_t" { allreduce: "coll_allreduce", scan.module: "coll_scan_module" }
+        Chosen = "mca_coll_base_comm_coll_t" { allreduce: "coll_allreduce", reduce.module: "coll_reduce_module" }
         Operator = "ompi_op_t" { index: "o_f_to_c_index" }
         Waits = "ompi_request_fns_t" { one: "req_wait", all: "req_wait_all" }
         Class = "opal_class_t" { destructors: "cls_destruct_array", size: "cls_sizeof" }

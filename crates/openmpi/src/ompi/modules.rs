@@ -147,31 +147,9 @@ pub struct Waits {
 pub const COLL_MODULE_ROOM: usize = 640;
 
 type Coll = *mut Object;
-pub type AllgatherFn = unsafe extern "C" fn(
-    *mut u8,
-    c_int,
-    *const Datatype,
-    *mut u8,
-    c_int,
-    *const Datatype,
-    Comm,
-    Coll,
-) -> c_int;
-pub type FoldFn =
+pub type AllreduceFn =
     unsafe extern "C" fn(*mut u8, *mut u8, c_int, Type, &Operator, Comm, Coll) -> c_int;
 pub type BarrierFn = unsafe extern "C" fn(Comm, Coll) -> c_int;
-pub type BroadcastFn = unsafe extern "C" fn(*mut u8, c_int, Type, c_int, Comm, Coll) -> c_int;
-pub type GatherFn = unsafe extern "C" fn(
-    *mut u8,
-    c_int,
-    *const Datatype,
-    *mut u8,
-    c_int,
-    *const Datatype,
-    c_int,
-    Comm,
-    Coll,
-) -> c_int;
 pub type ReduceFn =
     unsafe extern "C" fn(*mut u8, *mut u8, c_int, Type, &Operator, c_int, Comm, Coll) -> c_int;
 
@@ -187,18 +165,12 @@ pub struct Slot<Function, Module> {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Collectives<Module> {
-    pub allgather: Slot<AllgatherFn, Module>,
-    _allgatherv: Slot<BarrierFn, Module>,
-    pub allreduce: Slot<FoldFn, Module>,
+    _allgathers: [Slot<BarrierFn, Module>; 2],
+    pub allreduce: Slot<AllreduceFn, Module>,
     _alltoalls: [Slot<BarrierFn, Module>; 3],
     pub barrier: Slot<BarrierFn, Module>,
-    pub broadcast: Slot<BroadcastFn, Module>,
-    _exscan: Slot<BarrierFn, Module>,
-    pub gather: Slot<GatherFn, Module>,
-    _gatherv: Slot<BarrierFn, Module>,
+    _broadcast_exscan_and_gathers: [Slot<BarrierFn, Module>; 4],
     pub reduce: Slot<ReduceFn, Module>,
-    _reduce_scatters: [Slot<BarrierFn, Module>; 2],
-    pub scan: Slot<FoldFn, Module>,
 }
 
 /// The start of `mca_coll_base_comm_coll_t`.
