@@ -140,6 +140,23 @@ impl Layout {
         )
     }
 
+    /// For each of `slots` in turn, the `width` bytes at `slot * width`.
+    ///
+    /// It is [`indexed`](Self::indexed) for long lists with no pattern: it looks for none, and so
+    /// is built at the speed of a copy.
+    pub fn scattered(width: usize, slots: &[u32]) -> Result<Self, LayoutError> {
+        let element = Self::bytes(width);
+        let (least, most) = slots.iter().fold((u32::MAX, 0), |(a, b), &x| (a.min(x), b.max(x)));
+        let (lower, upper) = (element.extents(least)?, element.extents(u64::from(most) + 1)?);
+        if slots.len() < 2 || width == 0 || i32::try_from(upper - lower).is_err() {
+            let block = |&slot| element.repeated(element.extents(slot)?, 1, 0);
+            return Self::concatenate(slots.iter().map(block));
+        }
+        let (size, data) = (element.extents(slots.len())? as usize, Interval::new(lower, upper));
+        let bounds = Bounds { size, data, markers: None };
+        Ok(Self { bounds, shape: Shape::table(width, slots), depth: 1 })
+    }
+
     /// Fields of any layouts at any byte offsets, packed in the order given.
     pub fn structure(fields: impl IntoIterator<Item = Field>) -> Result<Self, LayoutError> {
         Self::concatenate(
@@ -204,6 +221,12 @@ impl Layout {
     /// Visits the offset and the length of each block of one element, in packing order.
     pub fn for_each_run(&self, mut visit: impl FnMut(isize, usize)) {
         self.shape.for_each_run(0, &mut visit);
+    }
+
+    /// Visits the packed position, the offset and the length of each block that has at least `least`
+    /// bytes. It spends no time on loops and tables of shorter ones.
+    pub fn for_each_long_run(&self, least: usize, mut visit: impl FnMut(usize, isize, usize)) {
+        self.shape.for_each_long_run(least, 0, 0, &mut visit);
     }
 
     /// The plan that packs and unpacks any number of consecutive elements.

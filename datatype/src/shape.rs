@@ -20,7 +20,7 @@ pub(crate) struct Shape {
     /// Where the first packed byte is. The offsets in `pattern` count from there.
     pub offset: isize,
     pub size: usize,
-    /// `None` if, and only if, the bytes are one run.
+    /// `None` if the bytes are known to be one run.
     pub pattern: Option<Arc<Pattern>>,
 }
 
@@ -41,6 +41,13 @@ impl Shape {
 
     fn scattered(offset: isize, size: usize, pattern: Pattern) -> Self {
         Self { offset, size, pattern: Some(Arc::new(pattern)) }
+    }
+
+    /// A run at each of `slots`, of which there are several, all within an `i32` of each other.
+    pub fn table(width: usize, slots: &[u32]) -> Self {
+        let from_first = |slot: &u32| slot.wrapping_sub(slots[0]).cast_signed() * width as i32;
+        let table = Pattern::Table { width, offsets: slots.iter().map(from_first).collect() };
+        Self::scattered((slots[0] as usize * width) as isize, slots.len() * width, table)
     }
 
     pub fn moved(self, by: isize) -> Self {
@@ -90,6 +97,42 @@ impl Shape {
             Some(Pattern::List { parts, .. }) => {
                 parts.iter().for_each(|part| part.for_each_run(first, visit));
             }
+        }
+    }
+
+    /// Visits the packed position, offset and length of each run of at least `least` bytes.
+    pub fn for_each_long_run(
+        &self,
+        least: usize,
+        mut packed: usize,
+        origin: isize,
+        visit: &mut impl FnMut(usize, isize, usize),
+    ) {
+        let first = origin + self.offset;
+        match self.pattern.as_deref() {
+            _ if !self.has_run_of(least) => {}
+            None | Some(Pattern::Table { .. }) => self.for_each_run(origin, &mut |offset, len| {
+                visit(packed, offset, len);
+                packed += len;
+            }),
+            Some(Pattern::Repeat { count, stride, body, .. }) => (0..*count).for_each(|i| {
+                let (packed, origin) = (packed + i * body.size, first + i as isize * stride);
+                body.for_each_long_run(least, packed, origin, visit);
+            }),
+            Some(Pattern::List { parts, ends, .. }) => {
+                for (part, end) in parts.iter().zip(ends) {
+                    part.for_each_long_run(least, packed + end - part.size, first, visit);
+                }
+            }
+        }
+    }
+
+    fn has_run_of(&self, least: usize) -> bool {
+        match self.pattern.as_deref() {
+            None => self.size >= least,
+            Some(Pattern::Repeat { body, .. }) => body.has_run_of(least),
+            Some(Pattern::Table { width, .. }) => *width >= least,
+            Some(Pattern::List { parts, .. }) => parts.iter().any(|part| part.has_run_of(least)),
         }
     }
 }

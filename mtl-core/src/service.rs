@@ -12,6 +12,8 @@ pub enum Service {
     OneSided = 1,
     /// Collective operations.
     Collectives = 2,
+    /// Exchanges of fields, and the building of their maps.
+    Exchange = 3,
 }
 
 impl Service {

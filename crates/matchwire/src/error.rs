@@ -21,6 +21,9 @@ pub enum Error {
     /// A group was not made, or a collective failed.
     #[error(transparent)]
     Collective(#[from] matchwire_collectives::Error),
+    /// A map was not built, or an exchange of fields failed.
+    #[error(transparent)]
+    Exchange(#[from] matchwire_exchange::Error),
     /// A `MATCHWIRE_` variable is wrong.
     #[error(transparent)]
     Settings(#[from] SettingsError),

@@ -17,6 +17,7 @@ mod channel;
 pub mod collectives;
 mod endpoint;
 mod error;
+pub mod exchange;
 mod job;
 
 pub mod one_sided;

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use matchwire_exchange::Exchanges;
 use matchwire_onesided::Rma;
 
 use mtl_core::{Completion, Mtl, Peer, Progress, RequestId, Service, Started, Status, Token};
@@ -32,6 +33,9 @@ enum Slot {
     Abandoned,
 }
 
+/// Bounds a test while other traffic keeps arriving.
+const STEPS_PER_TEST: usize = 256;
+
 /// How often a rank that has made no one-sided call looks for requests.
 const IDLE_POLLS_PER_LOOK: u32 = 1 << 14;
 
@@ -42,6 +46,8 @@ pub(crate) struct Requests {
     pub rma: Option<Box<Rma>>,
     /// After the endpoint, which has to be dropped before the memory that this lends it.
     pub collectives: Ledger,
+    /// After the endpoint, too.
+    pub exchanges: Exchanges,
     slots: Slab<Slot>,
     idle_polls: u32,
     /// The lists of scopes that have ended, so that a new scope allocates nothing.
@@ -55,6 +61,7 @@ impl Requests {
             me,
             rma: None,
             collectives: Ledger::new(me),
+            exchanges: Exchanges::new(me),
             slots: Slab::new(),
             idle_polls: 0,
             spare_lists: Vec::new(),
@@ -100,6 +107,10 @@ impl Requests {
                     self.complete_collective(own, result);
                     return true;
                 }
+                if let Some(own) = Service::Exchange.claim(token) {
+                    self.exchanges.complete(own, result);
+                    return true;
+                }
                 let slot = token.0 as usize;
                 if let Slot::Abandoned = mem::replace(&mut self.slots[slot], Slot::Done(result)) {
                     self.slots.remove(slot);
@@ -113,6 +124,17 @@ impl Requests {
                     && self.start_rma_if_called_for()
             }
         }
+    }
+
+    /// Makes progress until `is_done`, or there is none to make. Returns whether it is done.
+    #[inline]
+    pub fn test(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) -> bool {
+        for _ in 0..STEPS_PER_TEST {
+            if is_done(self) || !self.progress() {
+                break;
+            }
+        }
+        is_done(self)
     }
 
     #[cold]
@@ -150,7 +172,7 @@ impl Requests {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty() && self.collectives.is_idle()
+        self.slots.is_empty() && self.collectives.is_idle() && self.exchanges.is_idle()
     }
 }
 

@@ -128,13 +128,7 @@ struct Request<'scope, 'env, S: Sharing> {
 impl<S: Sharing> Request<'_, '_, S> {
     fn test(&self) -> bool {
         let Ticket::Pending { slot, .. } = self.ticket else { return true };
-        let requests = &mut self.scope.channel.job.lock().requests;
-        for _ in 0..STEPS_PER_TEST {
-            if requests.is_done(slot) || !requests.progress() {
-                break;
-            }
-        }
-        requests.is_done(slot)
+        self.scope.channel.job.lock().requests.test(|requests| requests.is_done(slot))
     }
 
     /// Takes the request off the scope's hands.
@@ -143,9 +137,6 @@ impl<S: Sharing> Request<'_, '_, S> {
         self.key.map_or(self.ticket, |key| self.scope.open.borrow_mut().remove(key))
     }
 }
-
-/// Bounds a test while other traffic keeps arriving.
-const STEPS_PER_TEST: usize = 256;
 
 /// A send in flight. If it is dropped, the scope waits for it.
 pub struct Sending<'scope, 'env, S: Sharing = Local>(Request<'scope, 'env, S>);

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod collectives;
+mod exchange;
 mod flag;
 mod one_sided;
 mod workloads;
@@ -46,6 +47,8 @@ enum Benchmark {
     /// Time per collective, back to back
     #[value(alias = "coll")]
     Collectives,
+    /// Set-up and exchange of a halo, a transpose and a random permutation
+    Exchange,
 }
 
 /// What one row times. Every round checks the data that it moved.
@@ -55,6 +58,25 @@ trait Workload {
 
     /// Returns how many messages were timed.
     fn round(&mut self, pair: Pair) -> anyhow::Result<usize>;
+
+    /// A check that is too long to be timed, made after the last round.
+    fn check(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+impl Workload for &mut dyn Workload {
+    fn describe(&self) -> (String, usize) {
+        (**self).describe()
+    }
+
+    fn round(&mut self, pair: Pair) -> anyhow::Result<usize> {
+        (**self).round(pair)
+    }
+
+    fn check(&mut self) -> anyhow::Result<()> {
+        (**self).check()
+    }
 }
 
 #[derive(clap::Args)]
@@ -65,6 +87,8 @@ pub struct Arguments {
     /// Print one JSON array in place of the table
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    exchange: exchange::Options,
 }
 
 /// One of the two ranks.
@@ -88,6 +112,8 @@ struct Row {
     flag_nanoseconds: f64,
     /// On both ranks, in all batches after the warm-up.
     allocations: u64,
+    /// The most that either rank's heap grew by in the median batch.
+    heap_bytes: usize,
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> anyhow::Result<ExitCode> {
@@ -110,8 +136,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> anyhow::Result<ExitCod
     if shows_table {
         writeln!(
             out,
-            "{:24}{:>10}{:>14}{:>9}{:>10}{:>13}",
-            "benchmark", "bytes", "ns/message", "GB/s", "flag ns", "allocations"
+            "{:26}{:>10}{:>14}{:>9}{:>10}{:>13}{:>12}",
+            "benchmark", "bytes", "ns/message", "GB/s", "flag ns", "allocations", "heap bytes"
         )?;
     }
     let mut rows = Vec::new();
@@ -119,11 +145,12 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> anyhow::Result<ExitCod
         |benchmark: &&Benchmark| arguments.names.is_empty() || arguments.names.contains(benchmark);
     let mut record = |row: Row| {
         if shows_table {
-            let Row { name, bytes, nanoseconds, flag_nanoseconds, allocations } = &row;
+            let Row { name, bytes, nanoseconds, flag_nanoseconds, allocations, heap_bytes } = &row;
             let speed = *bytes as f64 / nanoseconds;
             writeln!(
                 out,
-                "{name:24}{bytes:10}{nanoseconds:14.1}{speed:9.2}{flag_nanoseconds:10.1}{allocations:13}"
+                "{name:26}{bytes:10}{nanoseconds:14.1}{speed:9.2}{flag_nanoseconds:10.1}\
+                 {allocations:13}{heap_bytes:12}"
             )?;
         }
         rows.push(row);
@@ -139,6 +166,9 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> anyhow::Result<ExitCod
         }
         if benchmark == Benchmark::Collectives {
             collectives::all(&job)?.try_for_each(|row| record(measure(pair, &mut flag, row)?))?;
+        }
+        if benchmark == Benchmark::Exchange {
+            arguments.exchange.run(&job, |row| record(measure(pair, &mut flag, row)?))?;
         }
     }
     if pair.leads && arguments.json {
@@ -164,21 +194,26 @@ fn measure(
     }
 
     let mut time_flag = || flag.as_mut().map_or(f64::NAN, Flag::one_way_nanoseconds);
-    let (mut samples, mut allocations) = (Vec::new(), Vec::new());
+    let (mut samples, mut allocations, mut growths) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..BATCHES {
         let before = time_flag();
-        let (time, messages, allocated) = batch(rounds)?;
+        let (ran, growth) = allocations::growth(|| batch(rounds));
+        let (time, messages, allocated) = ran?;
         // Timing the flag makes no progress, which the batch's last transfer may need.
         pair.swap(0_u8)?;
         samples.push((time.as_secs_f64() * 1e9 / messages as f64, before.midpoint(time_flag())));
         allocations.push(allocated);
+        growths.push(growth);
     }
+    workload.check()?;
     samples.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (nanoseconds, flag_nanoseconds) = samples[BATCHES / 2];
     // A queue grows once, whenever one rank first gets that far ahead.
     allocations.sort_unstable();
     let ((name, bytes), allocations) = (workload.describe(), pair.sum(allocations[BATCHES / 2])?);
-    Ok(Row { name, bytes, nanoseconds, flag_nanoseconds, allocations })
+    growths.sort_unstable();
+    let heap_bytes = pair.swap(growths[BATCHES / 2])?.max(growths[BATCHES / 2]);
+    Ok(Row { name, bytes, nanoseconds, flag_nanoseconds, allocations, heap_bytes })
 }
 
 impl Pair<'_> {

@@ -16,7 +16,7 @@ use crate::{Job, Local, Rank, Result, Sharing};
 /// each want a group of their own. A root is a position in the group. If a member is dead, has
 /// wrong arguments or makes another call than the rest, the collective fails on all.
 pub struct Group<'job, S: Sharing = Local> {
-    pub(super) job: &'job Job<S>,
+    pub(crate) job: &'job Job<S>,
     pub(super) raw: ManuallyDrop<raw::Group>,
 }
 

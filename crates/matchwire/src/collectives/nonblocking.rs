@@ -12,9 +12,6 @@ use super::ledger::Flight;
 use super::{Collective, Group};
 use crate::{Job, Local, Result, Sharing};
 
-/// Bounds a test while other traffic keeps arriving.
-const STEPS_PER_TEST: usize = 256;
-
 /// The buffers of a nonblocking collective.
 #[derive(Clone, Debug)]
 pub struct Owned<T> {
@@ -93,13 +90,7 @@ impl<T: Pod + Send, S: Sharing> Pending<'_, T, S> {
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> bool {
         let Some(Flight::Pending(slot)) = self.flight else { return true };
-        let requests = &mut self.job.lock().requests;
-        for _ in 0..STEPS_PER_TEST {
-            if requests.collectives.has_ended(slot) || !requests.progress() {
-                break;
-            }
-        }
-        requests.collectives.has_ended(slot)
+        self.job.lock().requests.test(|requests| requests.collectives.has_ended(slot))
     }
 
     /// Waits for the end, and gives the buffers back.

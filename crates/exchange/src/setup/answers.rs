@@ -1,0 +1,122 @@
+//! What a member computes between the rounds: its questions, its answers and its map.
+
+use std::{iter, mem, slice};
+
+use super::cuts::Cuts;
+use super::directory::{Directory, Holding};
+use super::pairs::Pairs;
+use super::parcel::{Parcel, Section};
+use super::round::{Post, Roster};
+use crate::indices::{Listing, Run, Single};
+use crate::map::Route;
+use crate::positions::{Form, Positions};
+use crate::{Error, List, Map};
+
+/// Sorts both lists by the member whose share each index is in.
+pub fn questions(roster: &Roster, shares: &Cuts, lists: &[Listing; 2]) -> Vec<Post> {
+    let mut parcels = one_each::<Parcel>(roster);
+    for (list, listing) in iter::zip([List::Held, List::Wanted], lists) {
+        let (mut runs, mut singles) = (one_each::<Vec<u32>>(roster), one_each::<Vec<u32>>(roster));
+        for (keeper, run) in listing.runs.iter().flat_map(|&run| shares.split(run)) {
+            runs[keeper].extend_from_slice(bytemuck::cast_slice(&[run]));
+        }
+        listing.singles().for_each(|one| {
+            singles[shares.interval_of(one.index)].extend_from_slice(bytemuck::cast_slice(&[one]));
+        });
+        for (parcel, (runs, singles)) in iter::zip(&mut parcels, iter::zip(runs, singles)) {
+            parcel.push(list, Form::Regular, roster.me, runs);
+            parcel.push(list, Form::Singles, roster.me, singles);
+        }
+    }
+    parcels.into_iter().map(Ok).collect()
+}
+
+/// Answers the questions that have come to this member's share.
+pub fn of(roster: &Roster, questions: Vec<Section>) -> Vec<Post> {
+    let (held, wanted): (Vec<_>, _) = questions.into_iter().partition(|one| one.list == List::Held);
+    let holding = |section| {
+        let (runs, singles) = indices_in(section);
+        Holding { holder: section.partner, runs, singles }
+    };
+    let mut answers = Answers::new(roster, &held.iter().map(holding).collect::<Vec<_>>());
+    drop(held);
+    for section in wanted {
+        let (runs, singles) = indices_in(&section);
+        answers.add(section.partner, runs, singles.iter().copied());
+    }
+    answers.finish()
+}
+
+/// Answers this member's own questions, given the interval that each member holds.
+pub fn own(roster: &Roster, held: &[Run], wanted: &Listing) -> Vec<Post> {
+    let holding = |(holder, run)| Holding { holder, runs: slice::from_ref(run), singles: &[] };
+    let mut answers =
+        Answers::new(roster, &held.iter().enumerate().map(holding).collect::<Vec<_>>());
+    answers.add(roster.me, &wanted.runs, wanted.singles());
+    answers.finish()
+}
+
+/// Both ends of a route have the same sections in the same order, so their positions pair up.
+pub fn into_map(roster: &Roster, lens: [usize; 2], mut answers: Vec<Section>) -> Map {
+    answers.sort_by_key(|section| section.partner);
+    let mut by_list = [Vec::<Route>::new(), Vec::new()];
+    for Section { list, form, partner, words } in answers {
+        let (routes, partner) = (&mut by_list[list as usize], roster.members[partner]);
+        match routes.last_mut() {
+            Some(route) if route.partner == partner => route.positions.0.push((form, words)),
+            _ => routes.push(Route { partner, positions: Positions(vec![(form, words)]) }),
+        }
+    }
+    Map::new(roster.own_address(), lens, by_list)
+}
+
+fn indices_in(section: &Section) -> (&[Run], &[Single]) {
+    match section.form {
+        Form::Regular => (section.words.items(), &[]),
+        Form::Singles => (&[], section.words.items()),
+    }
+}
+
+fn one_each<T: Default>(roster: &Roster) -> Vec<T> {
+    roster.members.iter().map(|_| T::default()).collect()
+}
+
+struct Answers<'a> {
+    roster: &'a Roster,
+    directory: Directory,
+    by_holder: Vec<Pairs>,
+    parcels: Vec<Parcel>,
+    /// By wanter.
+    unheld: Vec<Option<Error>>,
+}
+
+impl<'a> Answers<'a> {
+    fn new(roster: &'a Roster, holdings: &[Holding]) -> Self {
+        let (by_holder, parcels, unheld) = (one_each(roster), one_each(roster), one_each(roster));
+        Self { roster, directory: Directory::new(holdings), by_holder, parcels, unheld }
+    }
+
+    fn add(&mut self, wanter: usize, runs: &[Run], singles: impl Iterator<Item = Single>) {
+        if let Err(index) = self.directory.look_up(runs, singles, &mut self.by_holder) {
+            let wanted_by = self.roster.members[wanter].peer;
+            self.unheld[wanter] = Some(Error::Unheld { index, wanted_by });
+        }
+        for (holder, pairs) in self.by_holder.iter_mut().enumerate().filter(|(_, p)| !p.is_empty())
+        {
+            for (form, [held, wanted]) in mem::take(pairs).finish() {
+                self.parcels[holder].push(List::Held, form, wanter, held);
+                self.parcels[wanter].push(List::Wanted, form, holder, wanted);
+            }
+        }
+    }
+
+    /// If an index has no holder all are told, each of its own if it has one.
+    fn finish(self) -> Vec<Post> {
+        match self.unheld.iter().flatten().next().cloned() {
+            None => self.parcels.into_iter().map(Ok).collect(),
+            Some(any) => {
+                self.unheld.into_iter().map(|own| Err(own.unwrap_or(any.clone()))).collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Builds a map, through a directory that the members share.
+//!
+//! | Round | What travels |
+//! |---|---|
+//! | Cards | A summary of each member's lists. The caller gathers them. |
+//! | Questions | Each held and wanted index, to the member whose share it is in. |
+//! | Answers | For each wanted index, its position to its wanter and its holder's to its holder. |
+//! | Receipts | Nothing. Whoever passes it knows that all have their answers. |
+//!
+//! If every member holds consecutive indices, the cards are the directory, and each member answers
+//! its own questions.
+
+mod answers;
+mod card;
+mod cuts;
+mod directory;
+mod pairs;
+mod parcel;
+mod round;
+
+use std::iter;
+use std::task::Poll;
+
+use mtl_core::Mtl;
+
+pub use self::card::Card;
+use self::parcel::Parcel;
+use self::round::{Roster, Round};
+use crate::indices::Listing;
+use crate::wire::Lane;
+use crate::{Error, Exchanges, Indices, List, Map, Result};
+
+/// One member's lists, before it has heard from the others.
+pub struct Draft<'a> {
+    card: Card,
+    lists: Result<[Listing<'a>; 2]>,
+}
+
+/// A map that is being built. Dropping it midway leaks memory, and leaves the others waiting.
+pub struct Setup {
+    roster: Roster,
+    lens: [usize; 2],
+    round: Round,
+    phase: Phase,
+}
+
+enum Phase {
+    Questions,
+    Answers,
+    Receipts(Result<Map>),
+    /// Parcels move only while their sender drives its endpoint.
+    Sending(Map),
+    Ended,
+}
+
+impl<'a> Draft<'a> {
+    /// Reads the lists. If they are wrong the card says so, and every member fails to start.
+    pub fn new(exchanges: &mut Exchanges, held: Indices<'a>, wanted: Indices<'a>) -> Self {
+        let me = exchanges.new_address();
+        let read = || match me.map {
+            u32::MAX => Err(Error::TooManyMaps),
+            _ => Ok([Listing::new(held, List::Held)?, Listing::new(wanted, List::Wanted)?]),
+        };
+        let lists = read();
+        Self { card: Card::new(me, lists.as_ref().ok()), lists }
+    }
+
+    /// What to give the allgather.
+    pub fn card(&self) -> Card {
+        self.card
+    }
+
+    /// Takes every member's card, in the same order on all. Of several holders of an index, the one
+    /// with the last card wins.
+    pub fn start(self, cards: &[Card]) -> Result<Setup> {
+        let lists = self.lists?;
+        if let Some(card) = cards.iter().find(|card| card.is_refused()) {
+            return Err(Error::Refused(card.peer()));
+        }
+        let me = cards.iter().position(|card| *card == self.card).ok_or(Error::NotAMember)?;
+        let roster = Roster::new(cards.iter().map(Card::address).collect(), me);
+        let intervals: Option<Vec<_>> = cards.iter().map(Card::held_interval).collect();
+        let (phase, lane, posts) = match intervals {
+            Some(held) => (Phase::Answers, Lane::ANSWERS, answers::own(&roster, &held, &lists[1])),
+            None => {
+                let posts = answers::questions(&roster, &card::shares(cards), &lists);
+                (Phase::Questions, Lane::QUESTIONS, posts)
+            }
+        };
+        let round = Round::new(&roster, lane, posts.into_iter());
+        Ok(Setup { roster, lens: lists.map(|list| list.len), round, phase })
+    }
+}
+
+impl Setup {
+    /// Goes as far as it can. Call it after each of the service's completions, until it is ready.
+    ///
+    /// # Safety
+    ///
+    /// `exchanges` must be what made the draft. It must always be given the same endpoint, and that
+    /// endpoint's completions unchanged, and must not be dropped before it unless it is idle.
+    ///
+    /// # Panics
+    ///
+    /// If it has been ready before.
+    pub unsafe fn poll<M: Mtl + ?Sized>(
+        &mut self,
+        exchanges: &mut Exchanges,
+        mtl: &mut M,
+    ) -> Poll<Result<Map>> {
+        let Self { roster, lens, round, phase } = self;
+        let to_all = |error: Option<&Error>| {
+            let post = || error.cloned().map_or(Ok(Parcel::default()), Err);
+            iter::repeat_with(post).take(roster.members.len()).collect::<Vec<_>>()
+        };
+        loop {
+            let received = match phase {
+                Phase::Sending(_) if roster.is_sending() => return Poll::Pending,
+                Phase::Sending(_) | Phase::Ended => Ok(Vec::new()),
+                // SAFETY: the caller's promise.
+                _ => match unsafe { round.poll(roster, exchanges, mtl) } {
+                    Some(received) => received,
+                    None => return Poll::Pending,
+                },
+            };
+            let posts = match (std::mem::replace(phase, Phase::Ended), received) {
+                (Phase::Questions, questions) => {
+                    *phase = Phase::Answers;
+                    questions
+                        .map_or_else(|error| to_all(Some(&error)), |all| answers::of(roster, all))
+                }
+                (Phase::Answers, answers) => {
+                    let map = answers.map(|all| answers::into_map(roster, *lens, all));
+                    let posts = to_all(map.as_ref().err());
+                    *phase = Phase::Receipts(map);
+                    posts
+                }
+                (Phase::Receipts(Err(error)), _) | (Phase::Receipts(_), Err(error)) => {
+                    return Poll::Ready(Err(error));
+                }
+                (Phase::Receipts(Ok(map)), Ok(_)) => {
+                    *phase = Phase::Sending(map);
+                    continue;
+                }
+                (Phase::Sending(map), _) => return Poll::Ready(Ok(map)),
+                (Phase::Ended, _) => panic!("the set-up has ended"),
+            };
+            *round = Round::new(roster, Lane::ANSWERS, posts.into_iter());
+        }
+    }
+}
