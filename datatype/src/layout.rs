@@ -2,7 +2,7 @@
 
 use crate::Plan;
 use crate::bounds::{Bounds, Interval};
-use crate::shape::{Concatenation, Shape};
+use crate::shape::{Concatenation, Shape, gcd};
 
 /// How deeply layouts may nest. Each constructor but [`Layout::resized`] adds one level.
 pub const MAX_DEPTH: usize = 128;
@@ -148,7 +148,8 @@ impl Layout {
         let element = Self::bytes(width);
         let (least, most) = slots.iter().fold((u32::MAX, 0), |(a, b), &x| (a.min(x), b.max(x)));
         let (lower, upper) = (element.extents(least)?, element.extents(u64::from(most) + 1)?);
-        if slots.len() < 2 || width == 0 || i32::try_from(upper - lower).is_err() {
+        let is_one_run = slots.array_windows().all(|&[a, b]| a.checked_add(1) == Some(b));
+        if is_one_run || width == 0 || i32::try_from(upper - lower).is_err() {
             let block = |&slot| element.repeated(element.extents(slot)?, 1, 0);
             return Self::concatenate(slots.iter().map(block));
         }
@@ -227,6 +228,13 @@ impl Layout {
     /// bytes. It spends no time on loops and tables of shorter ones.
     pub fn for_each_long_run(&self, least: usize, mut visit: impl FnMut(usize, isize, usize)) {
         self.shape.for_each_long_run(least, 0, 0, &mut visit);
+    }
+
+    /// The greatest length that divides that of every block.
+    pub fn common_width(&self) -> usize {
+        let mut width = 0;
+        self.for_each_run(|_, len| width = gcd(len, width));
+        width
     }
 
     /// The plan that packs and unpacks any number of consecutive elements.

@@ -20,7 +20,7 @@ pub(crate) struct Shape {
     /// Where the first packed byte is. The offsets in `pattern` count from there.
     pub offset: isize,
     pub size: usize,
-    /// `None` if the bytes are known to be one run.
+    /// `None` if, and only if, the bytes are one run.
     pub pattern: Option<Arc<Pattern>>,
 }
 
@@ -43,7 +43,7 @@ impl Shape {
         Self { offset, size, pattern: Some(Arc::new(pattern)) }
     }
 
-    /// A run at each of `slots`, of which there are several, all within an `i32` of each other.
+    /// A run at each of `slots`, which are not consecutive and are all within an `i32` of each other.
     pub fn table(width: usize, slots: &[u32]) -> Self {
         let from_first = |slot: &u32| slot.wrapping_sub(slots[0]).cast_signed() * width as i32;
         let table = Pattern::Table { width, offsets: slots.iter().map(from_first).collect() };
@@ -237,7 +237,7 @@ fn as_table(runs: &[Shape]) -> Option<Shape> {
     ))
 }
 
-fn gcd(a: usize, b: usize) -> usize {
+pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 

@@ -29,6 +29,15 @@ fn overflow_is_an_error() {
 }
 
 #[test]
+fn scattered_slots_may_be_too_far_apart_for_a_table() {
+    let slots: Vec<u32> = (0..20).map(|at| at * at * 10_000_000).collect();
+    let mut offsets = Vec::new();
+    Layout::scattered(8, &slots).unwrap().for_each_run(|offset, _| offsets.push(offset));
+    assert!(offsets.into_iter().eq(slots.iter().map(|&slot| 8 * slot as isize)));
+    assert_eq!(Layout::scattered(1 << 40, &slots).unwrap_err(), LayoutError::Overflow);
+}
+
+#[test]
 fn a_bad_subarray_is_explained() {
     let error = |sizes: &[usize], subsizes: &[usize], starts: &[usize]| {
         let result = Layout::subarray(sizes, subsizes, starts, Order::RowMajor, &Layout::bytes(1));

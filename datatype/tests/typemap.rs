@@ -107,6 +107,12 @@ fn resized(((layout, map), lower, extent): (Case, isize, isize)) -> Case {
     (layout.resized(lower, extent).unwrap(), map.resized(lower, extent))
 }
 
+fn scattered((width, slots): (usize, Vec<u32>)) -> Case {
+    let run = |&slot: &u32| (0..width).map(move |byte| (slot as usize * width + byte) as isize);
+    let map = Typemap { bytes: slots.iter().flat_map(run).collect(), markers: vec![] };
+    (Layout::scattered(width, &slots).unwrap(), map)
+}
+
 fn case() -> impl Strategy<Value = Case> {
     let count = || prop_oneof![1 => Just(0), 12 => 1..4usize];
     bytes().prop_recursive(4, 64, 2, move |inner| {
@@ -116,6 +122,7 @@ fn case() -> impl Strategy<Value = Case> {
         let inner = move || inner.clone();
         let dimensions = vec((0..2usize, count(), 0..2usize).prop_map(Into::into), 1..4);
         prop_oneof![
+            (0..12usize, vec(prop_oneof![0..3u32, 0..200u32], 0..24)).prop_map(scattered),
             (inner(), 0..12usize).prop_map(contiguous),
             (inner(), 0..12usize, count(), -8..9isize, any::<bool>()).prop_map(vector),
             (inner(), vec((count(), -30..30isize), 0..24)).prop_map(indexed),
@@ -138,6 +145,19 @@ proptest! {
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn long_runs_are_those_of_all_runs((layout, _) in case(), least in 1..24usize) {
+        let (mut expected, mut found, mut packed) = (Vec::new(), Vec::new(), 0);
+        let width = layout.common_width();
+        layout.for_each_run(|offset, len| {
+            assert!(len.is_multiple_of(width));
+            expected.extend((len >= least).then_some((packed, offset, len)));
+            packed += len;
+        });
+        layout.for_each_long_run(least, |packed, offset, len| found.push((packed, offset, len)));
+        prop_assert_eq!(found, expected);
+    }
 
     #[test]
     fn plans_agree_with_the_typemap(

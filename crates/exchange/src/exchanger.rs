@@ -70,11 +70,11 @@ struct Flight {
 
 impl Fields {
     #[inline]
-    fn work(&self, element: usize) -> Work<'_> {
+    fn work(&self) -> Work<'_> {
         let [held, wanted] = &*self.sides;
         let (from, to) = if self.reducer.is_some() { (wanted, held) } else { (held, wanted) };
         let Self { inputs, outputs, .. } = self;
-        Work { from, to, inputs, outputs, reducer: self.reducer.as_ref(), element }
+        Work { from, to, inputs, outputs, reducer: self.reducer.as_ref() }
     }
 }
 
@@ -140,7 +140,7 @@ impl Exchanger {
     ) -> Result<()> {
         self.accept(call, inputs, outputs)?;
         let Self { stage, lane, .. } = self;
-        let work = self.fields.work(self.element);
+        let work = self.fields.work();
         let (fields, is_reverse) = (work.fields(), call.reducer.is_some());
         let is_direct = call.lends && fields == 1 && !is_reverse && stage.is_host();
         let staging = if is_direct { None } else { Some(stage.reserve(work)?) };
@@ -208,7 +208,7 @@ impl Exchanger {
     #[inline]
     pub unsafe fn end(&mut self, exchanges: &mut Exchanges) -> Poll<Result<()>> {
         let Some(Flight { batch, is_staged }) = &self.flight else { return Poll::Ready(Ok(())) };
-        let (requests, work) = (exchanges.requests(batch), self.fields.work(self.element));
+        let (requests, work) = (exchanges.requests(batch), self.fields.work());
         if *is_staged && work.reducer.is_none() && requests.has_arrivals() {
             let mut arrivals = std::iter::from_fn(|| requests.next_arrival());
             // SAFETY: the caller's promise, and the stage finishes at once.
@@ -271,11 +271,11 @@ impl Exchanger {
         fields.inputs.clear();
         fields.outputs.clear();
         for input in inputs {
-            fields.work(element).from.check(input.len(), element)?;
+            fields.work().from.check(input.len(), element)?;
             fields.inputs.push(input.cast());
         }
         for output in outputs {
-            fields.work(element).to.check(output.len(), element)?;
+            fields.work().to.check(output.len(), element)?;
             fields.outputs.push(output.cast());
         }
         match (fields.inputs.len(), fields.outputs.len()) {

@@ -8,8 +8,8 @@ use datatype::reduce::Reducer;
 use hashbrown::HashSet;
 
 use crate::placement::{Leg, Side};
-use crate::stage::{Buffers, Stage, Work, chunks};
-use crate::{Error, List, Result};
+use crate::stage::{Buffers, Stage, Work};
+use crate::{Error, Result};
 
 /// Scattered values pass through a buffer of about this many bytes, which stays in the nearest cache.
 const BOUNCE: usize = 8 << 10;
@@ -23,10 +23,17 @@ struct Stretch {
     run: Option<usize>,
 }
 
+/// A part of the copy within this rank, and where it is in each field in which it is one run.
+struct Move {
+    packed: Range<usize>,
+    source: Option<usize>,
+    target: Option<usize>,
+}
+
 /// How a leg is stored from memory, worked out when it is first needed.
 #[derive(Default)]
 pub struct Schedules {
-    copy: OnceLock<Vec<Stretch>>,
+    copy: OnceLock<Vec<Move>>,
     reduce: OnceLock<Vec<Stretch>>,
 }
 
@@ -49,18 +56,20 @@ impl Host {
         &mut bytemuck::cast_slice_mut(&mut self.bounce)[..len]
     }
 
-    fn copy_schedule<'a>(&self, leg: &'a Leg) -> &'a [Stretch] {
-        leg.host.copy.get_or_init(|| {
-            let (mut stretches, mut end) = (Vec::new(), 0);
-            let bounced =
-                |range| chunks(range, self.bounce_len).map(|packed| Stretch { packed, run: None });
-            leg.layout.for_each_long_run(LONG_RUN, |start, offset, len| {
-                stretches.extend(bounced(end..start));
-                end = start + len;
-                stretches.push(Stretch { packed: start..end, run: Some(offset as usize) });
-            });
-            stretches.extend(bounced(end..leg.packed.len()));
-            stretches
+    fn copy_schedule<'a>(&self, from: &Leg, to: &'a Leg) -> &'a [Move] {
+        to.host.copy.get_or_init(|| {
+            let (sources, targets) = (long_runs(from), long_runs(to));
+            let (mut sources, mut targets, mut moves) = (&sources[..], &targets[..], Vec::new());
+            let mut start = 0;
+            while start < to.packed.len() {
+                let (source, source_end) = follow(&mut sources, start);
+                let (target, target_end) = follow(&mut targets, start);
+                let most = source.or(target).map_or(start + self.bounce_len, |_| usize::MAX);
+                let end = source_end.min(target_end).min(most).min(to.packed.len());
+                moves.push(Move { packed: start..end, source, target });
+                start = end;
+            }
+            moves
         })
     }
 
@@ -121,8 +130,8 @@ impl Stage for Host {
     }
 
     fn prepare(&mut self, sides: &[Side; 2]) -> Result<()> {
-        if let Some(own) = sides[List::Wanted as usize].own() {
-            self.copy_schedule(own);
+        if let [Some(from), Some(to)] = sides.each_ref().map(Side::own) {
+            self.copy_schedule(from, to);
         }
         Ok(())
     }
@@ -169,21 +178,22 @@ impl Stage for Host {
     unsafe fn copy_own(&mut self, work: Work) -> Result<()> {
         let Some((from, to)) = work.own() else { return Ok(()) };
         for (&input, &output) in work.inputs.iter().zip(work.outputs) {
-            // SAFETY: the caller's promise, and the two legs are equally long.
-            unsafe {
-                if let Some(start) = from.plan.contiguous(1) {
-                    let values = slice::from_raw_parts(input.offset(start), from.packed.len());
-                    to.plan.unpack_raw(output, 0, values);
-                    continue;
-                }
-                for Stretch { packed, run } in self.copy_schedule(to) {
-                    if let Some(offset) = run {
-                        let run = slice::from_raw_parts_mut(output.add(*offset), packed.len());
-                        from.plan.pack_raw(input, packed.start, run);
-                    } else {
-                        let values = self.bounce(packed.len());
-                        from.plan.pack_raw(input, packed.start, values);
-                        to.plan.unpack_raw(output, packed.start, values);
+            for Move { packed, source, target } in self.copy_schedule(from, to) {
+                // SAFETY: the caller's promise, and the move is part of both legs.
+                unsafe {
+                    let source =
+                        source.map(|at| slice::from_raw_parts(input.add(at), packed.len()));
+                    let target =
+                        target.map(|at| slice::from_raw_parts_mut(output.add(at), packed.len()));
+                    match (source, target) {
+                        (Some(source), Some(target)) => target.copy_from_slice(source),
+                        (Some(source), None) => to.plan.unpack_raw(output, packed.start, source),
+                        (None, Some(target)) => from.plan.pack_raw(input, packed.start, target),
+                        (None, None) => {
+                            let values = self.bounce(packed.len());
+                            from.plan.pack_raw(input, packed.start, values);
+                            to.plan.unpack_raw(output, packed.start, values);
+                        }
                     }
                 }
             }
@@ -211,5 +221,28 @@ impl Stage for Host {
 
     fn finish(&mut self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// Each long run's place in the packed stream, and its offset in a field.
+fn long_runs(leg: &Leg) -> Vec<(Range<usize>, usize)> {
+    let mut runs = Vec::new();
+    leg.layout.for_each_long_run(LONG_RUN, |start, offset, len| {
+        runs.push((start..start + len, offset as usize))
+    });
+    runs
+}
+
+/// The offset of a packed position, if it is in one of `runs`, and how far that stays so.
+/// The runs before it are dropped.
+fn follow(runs: &mut &[(Range<usize>, usize)], position: usize) -> (Option<usize>, usize) {
+    if runs.first().is_some_and(|(packed, _)| packed.end <= position) {
+        *runs = &runs[1..];
+    }
+    match runs.first() {
+        Some((packed, offset)) if packed.contains(&position) => {
+            (Some(offset + position - packed.start), packed.end)
+        }
+        next => (None, next.map_or(usize::MAX, |(packed, _)| packed.start)),
     }
 }

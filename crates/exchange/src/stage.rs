@@ -1,7 +1,5 @@
 //! What an exchanger needs of the memory that its fields are in.
 
-use std::ops::Range;
-
 use datatype::reduce::Reducer;
 
 use crate::Result;
@@ -16,7 +14,6 @@ pub struct Work<'a> {
     pub outputs: &'a [*mut u8],
     /// Only the reverse direction has one.
     pub reducer: Option<&'a Reducer>,
-    pub element: usize,
 }
 
 impl<'a> Work<'a> {
@@ -75,9 +72,4 @@ pub trait Stage: Send {
 
     /// Returns once nothing is in progress, even if it fails.
     fn finish(&mut self) -> Result<()>;
-}
-
-/// Cuts a range into parts of at most `most`.
-pub fn chunks(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(most).map(move |start| start..range.end.min(start + most))
 }

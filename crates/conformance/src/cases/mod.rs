@@ -10,6 +10,7 @@ macro_rules! case {
 mod atomics;
 mod cancel;
 mod collectives;
+mod exchange;
 mod failure;
 mod matching;
 mod membership;
@@ -88,6 +89,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         atomics::CASES,
         refusals::CASES,
         collectives::CASES,
+        exchange::CASES,
     ]
     .into_iter()
     .flatten()

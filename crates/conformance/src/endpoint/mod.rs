@@ -154,7 +154,12 @@ impl<'a> Endpoint<'a> {
 
     /// Waits for every rank of the job, with no call on the endpoint.
     pub fn meet(&mut self) {
-        meeting::meet(self.bootstrap, &[]);
+        self.allgather(&[]);
+    }
+
+    /// As [`meet`](Self::meet), and gives what each rank brought.
+    pub fn allgather(&mut self, mine: &[u8]) -> Vec<Vec<u8>> {
+        meeting::meet(self.bootstrap, mine)
     }
 
     /// Finalizes and drops the endpoint. Every request must have ended by then.

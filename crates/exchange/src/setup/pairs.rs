@@ -6,8 +6,11 @@ use crate::indices::Run;
 use crate::positions::{Axis, Form, Grid};
 use crate::runs::{MIN_RUN, even_runs, gaps};
 
-/// A transpose goes in bands of this many rows, whose cache lines stay until they are used up.
-const BAND: u32 = 64;
+/// A transpose goes in bands of this many columns: a cache line of doubles to the holder, and to the
+/// wanter few enough streams for the processor to prefetch.
+const BAND: u32 = 8;
+/// The lines of a column this short stay in the cache for the next column, with no bands.
+const SHORT_COLUMN: u32 = 128;
 
 /// In each pair of things here, the holder's comes first and the wanter's second.
 #[derive(Default)]
@@ -99,21 +102,23 @@ impl Pairs {
     }
 }
 
-/// Cuts grids whose inner loop strides over the holder's rows into whole bands and the rest.
+/// Cuts a transpose into bands, each a few of the holder's columns wide, and what is left over.
 fn banded(pair: [Grid; 2]) -> [Option<[Grid; 2]>; 2] {
-    let [inner, middle, _] = pair[0].axes;
-    let transposes = middle.count > 1 && middle.stride.unsigned_abs() < inner.stride.unsigned_abs();
-    if !transposes || inner.count <= BAND {
+    let [down, across, _] = pair[0].axes;
+    let transposes = across.count > 1 && across.stride.unsigned_abs() < down.stride.unsigned_abs();
+    if !transposes || down.count <= SHORT_COLUMN {
         return [Some(pair), None];
     }
-    let (bands, rest) = (inner.count / BAND, inner.count % BAND);
-    let whole = |Grid { start, axes: [inner, middle, _] }| {
-        let outer = Axis { count: bands, stride: inner.step(0, BAND).cast_signed() };
-        Grid { start, axes: [Axis { count: BAND, ..inner }, middle, outer] }
+    let (bands, rest) = (across.count / BAND, across.count % BAND);
+    let part = |first: u32, width: u32, count: u32| {
+        let cut = |Grid { start, axes: [down, across, _] }| {
+            let bands = Axis { count, stride: across.step(0, width).cast_signed() };
+            Grid {
+                start: across.step(start, first),
+                axes: [Axis { count: width, ..across }, down, bands],
+            }
+        };
+        (width > 0 && count > 0).then(|| pair.map(cut))
     };
-    let last = |Grid { start, axes: [inner, middle, outer] }| Grid {
-        start: inner.step(start, bands * BAND),
-        axes: [Axis { count: rest, ..inner }, middle, outer],
-    };
-    [Some(pair.map(whole)), (rest > 0).then(|| pair.map(last))]
+    [part(0, BAND, bands), part(bands * BAND, rest, 1)]
 }

@@ -49,7 +49,7 @@ impl Options {
                 let case = &Case::new(job, pattern, format!("{name}.{indices}"), indices)?;
                 #[cfg(feature = "cuda")]
                 if let Some(gpu) = &gpu {
-                    cuda::time_all(case, gpu, &mut time)?;
+                    cuda::time_all(job, case, gpu, &mut time)?;
                     continue;
                 }
                 time(&mut Setup(case))?;
@@ -58,6 +58,10 @@ impl Options {
         }
         Ok(())
     }
+}
+
+fn values_of(indices: &[u64]) -> Vec<f64> {
+    indices.iter().map(|&index| index as f64).collect()
 }
 
 struct Case<'job> {
@@ -82,10 +86,6 @@ impl<'job> Case<'job> {
 
     fn describe(&self, what: &str) -> (String, usize) {
         (format!("{what}.{}", self.name), self.wanted.len() * size_of::<f64>())
-    }
-
-    fn held_values(&self) -> Vec<f64> {
-        self.held.iter().map(|&index| index as f64).collect()
     }
 
     /// The first few positions of a list that have stamped cells.
@@ -133,7 +133,7 @@ struct Exchange<'a, 'job> {
 impl<'a, 'job> Exchange<'a, 'job> {
     fn new(case: &'a Case<'job>, exchanger: Exchanger<'job, f64>) -> Self {
         let stamped = [&case.held, &case.wanted].map(|list| case.stamped(list));
-        let (held, wanted) = (case.held_values(), vec![-1.0; case.wanted.len()]);
+        let (held, wanted) = (values_of(&case.held), vec![-1.0; case.wanted.len()]);
         Self { case, exchanger, held, wanted, stamped, stamp: 0.0 }
     }
 
