@@ -45,7 +45,7 @@ fn run_ends_the_job_with_the_failing_ranks_status() {
 
 #[test]
 fn bench_times_everything_and_small_messages_allocate_nothing() {
-    let ran = matchwire(&["bench", "--json"]).run();
+    let ran = matchwire(&["bench", "--json", "--indices", "1e4"]).run();
     let rows: Vec<serde_json::Value> = serde_json::from_str(&ran.exits(0).stdout).unwrap();
     let row = |name| {
         rows.iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("no row {name}"))

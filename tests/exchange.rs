@@ -1,5 +1,8 @@
 //! Exchanges between real processes. A test of the library runs as each rank of a job.
 
+#[allow(dead_code, reason = "the benchmarks use the rest")]
+#[path = "../crates/cli/src/bench/allocations.rs"]
+mod allocations;
 #[cfg(feature = "cuda")]
 #[path = "../crates/exchange/tests/gpu_model/mod.rs"]
 mod gpu_model;
@@ -157,6 +160,32 @@ fn exchanges_begin_in_any_order_and_outlive_their_handles() {
         }
         assert!(a == ones);
         all.barrier()
+    });
+}
+
+#[test]
+fn every_kind_of_call_comes_to_allocate_nothing() {
+    job(2, |job| {
+        let me = u64::from(job.rank().0);
+        let (held, wanted) = ([Strided::from(me * 50..me * 50 + 50)], [Strided::from(25..75)]);
+        let mut exchanger = job.group_of_all()?.map(&held, &wanted)?.exchanger::<f32>()?;
+        let backwards = exchanger.transform(Some(&Vec::from_iter((0..50).rev())), None)?;
+        let (input, mut u, mut v) = ([1.0; 50], [0.0; 50], [0.0; 50]);
+        let mut round = || {
+            let before = allocations::count();
+            exchanger.go_with(&backwards, &input, &mut u)?;
+            exchanger.begin(&input, &mut u)?.end()?;
+            exchanger.run(&Mode::forward(), &[&input, &input], &mut [&mut u, &mut v])?;
+            exchanger.reduce(&input, &mut u, Op::Sum)?;
+            Result::Ok(allocations::count() - before)
+        };
+        let counts: Vec<_> = (0..21).map(|_| round()).collect::<Result<_>>()?;
+        // The transport's queues grow once, whenever a rank first gets that far ahead.
+        assert!(
+            counts[0] > 0 && counts.iter().filter(|&&count| count > 0).count() < 10,
+            "{counts:?}"
+        );
+        Ok(())
     });
 }
 

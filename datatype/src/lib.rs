@@ -22,10 +22,12 @@
 mod bounds;
 mod copy;
 mod layout;
+mod pages;
 mod plan;
 pub mod reduce;
 mod shape;
 mod walk;
 
 pub use layout::{Block, Field, Layout, LayoutError, MAX_DEPTH, Order};
+pub use pages::table_with_capacity;
 pub use plan::{OutOfBounds, Plan};

@@ -46,7 +46,9 @@ impl Shape {
     /// A run at each of `slots`, which are not consecutive and are all within an `i32` of each other.
     pub fn table(width: usize, slots: &[u32]) -> Self {
         let from_first = |slot: &u32| slot.wrapping_sub(slots[0]).cast_signed() * width as i32;
-        let table = Pattern::Table { width, offsets: slots.iter().map(from_first).collect() };
+        let mut offsets = crate::table_with_capacity(slots.len());
+        offsets.extend(slots.iter().map(from_first));
+        let table = Pattern::Table { width, offsets: offsets.into() };
         Self::scattered((slots[0] as usize * width) as isize, slots.len() * width, table)
     }
 

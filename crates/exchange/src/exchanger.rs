@@ -86,7 +86,7 @@ impl Exchanger {
         }
         let sides = compile(map, element, None, None)?;
         let mut stage: Box<dyn Stage> = match device {
-            Device::Cpu => Box::new(Host::new(element)),
+            Device::Cpu => Box::new(Host::default()),
             #[cfg(feature = "cuda")]
             Device::Cuda(cuda) => Box::new(crate::cuda::Pipeline::new(cuda)?),
         };

@@ -138,7 +138,7 @@ impl<'a> Listing<'a> {
     }
 
     /// The indices that are in no run.
-    pub fn singles(&self) -> impl Iterator<Item = Single> {
+    pub fn singles(&self) -> impl Iterator<Item = Single> + Clone {
         gaps(self.runs.iter().map(Run::positions), self.len).flat_map(|gap| {
             let first = gap.start as u32;
             let single = move |(at, &index)| Single { index, position: first + at as u32 };

@@ -55,9 +55,9 @@ pub fn even_runs<T: Number>(list: &[T]) -> impl Iterator<Item = Range<usize>> {
 
 /// The stretches of `0..len` that are not empty and that `runs`, in rising order, leave out.
 pub fn gaps(
-    runs: impl Iterator<Item = Range<usize>>,
+    runs: impl Iterator<Item = Range<usize>> + Clone,
     len: usize,
-) -> impl Iterator<Item = Range<usize>> {
+) -> impl Iterator<Item = Range<usize>> + Clone {
     let before =
         |end: &mut usize, run: Range<usize>| Some(std::mem::replace(end, run.end)..run.start);
     runs.chain(iter::once(len..len)).scan(0, before).filter(|gap| !gap.is_empty())

@@ -2,8 +2,10 @@
 
 use std::{iter, mem, slice};
 
+use datatype::table_with_capacity;
+
 use super::cuts::Cuts;
-use super::directory::{Directory, Holding};
+use super::directory::{Directory, Entries, Intervals};
 use super::pairs::Pairs;
 use super::parcel::{Parcel, Section};
 use super::round::{Post, Roster};
@@ -16,7 +18,11 @@ use crate::{Error, List, Map};
 pub fn questions(roster: &Roster, shares: &Cuts, lists: &[Listing; 2]) -> Vec<Post> {
     let mut parcels = one_each::<Parcel>(roster);
     for (list, listing) in iter::zip([List::Held, List::Wanted], lists) {
-        let (mut runs, mut singles) = (one_each::<Vec<u32>>(roster), one_each::<Vec<u32>>(roster));
+        let (mut runs, mut words) = (one_each::<Vec<u32>>(roster), one_each::<usize>(roster));
+        listing
+            .singles()
+            .for_each(|one| words[shares.interval_of(one.index)] += size_of::<Single>() / 4);
+        let mut singles: Vec<Vec<u32>> = words.into_iter().map(table_with_capacity).collect();
         for (keeper, run) in listing.runs.iter().flat_map(|&run| shares.split(run)) {
             runs[keeper].extend_from_slice(bytemuck::cast_slice(&[run]));
         }
@@ -33,26 +39,23 @@ pub fn questions(roster: &Roster, shares: &Cuts, lists: &[Listing; 2]) -> Vec<Po
 
 /// Answers the questions that have come to this member's share.
 pub fn of(roster: &Roster, questions: Vec<Section>) -> Vec<Post> {
-    let (held, wanted): (Vec<_>, _) = questions.into_iter().partition(|one| one.list == List::Held);
-    let holding = |section| {
-        let (runs, singles) = indices_in(section);
-        Holding { holder: section.partner, runs, singles }
-    };
-    let mut answers = Answers::new(roster, &held.iter().map(holding).collect::<Vec<_>>());
-    drop(held);
-    for section in wanted {
-        let (runs, singles) = indices_in(&section);
-        answers.add(section.partner, runs, singles.iter().copied());
+    let [held, wanted] = [List::Held, List::Wanted].map(|list| {
+        questions.iter().filter(|section| section.list == list).map(entries_in).collect::<Vec<_>>()
+    });
+    let (mut directory, mut answers) = (Directory::new(&held, &wanted), Answers::new(roster));
+    for entries in &wanted {
+        answers.add(entries.member, |by_holder| directory.look_up(entries, by_holder));
     }
     answers.finish()
 }
 
 /// Answers this member's own questions, given the interval that each member holds.
 pub fn own(roster: &Roster, held: &[Run], wanted: &Listing) -> Vec<Post> {
-    let holding = |(holder, run)| Holding { holder, runs: slice::from_ref(run), singles: &[] };
-    let mut answers =
-        Answers::new(roster, &held.iter().enumerate().map(holding).collect::<Vec<_>>());
-    answers.add(roster.me, &wanted.runs, wanted.singles());
+    let entries = |(member, run)| Entries { member, runs: slice::from_ref(run), singles: &[] };
+    let directory = Intervals::new(&held.iter().enumerate().map(entries).collect::<Vec<_>>());
+    let mut answers = Answers::new(roster);
+    answers
+        .add(roster.me, |by_holder| directory.look_up(&wanted.runs, wanted.singles(), by_holder));
     answers.finish()
 }
 
@@ -70,10 +73,11 @@ pub fn into_map(roster: &Roster, lens: [usize; 2], mut answers: Vec<Section>) ->
     Map::new(roster.own_address(), lens, by_list)
 }
 
-fn indices_in(section: &Section) -> (&[Run], &[Single]) {
+fn entries_in(section: &Section) -> Entries<'_> {
+    let none = Entries { member: section.partner, runs: &[], singles: &[] };
     match section.form {
-        Form::Regular => (section.words.items(), &[]),
-        Form::Singles => (&[], section.words.items()),
+        Form::Regular => Entries { runs: section.words.items(), ..none },
+        Form::Singles => Entries { singles: section.words.items(), ..none },
     }
 }
 
@@ -83,7 +87,6 @@ fn one_each<T: Default>(roster: &Roster) -> Vec<T> {
 
 struct Answers<'a> {
     roster: &'a Roster,
-    directory: Directory,
     by_holder: Vec<Pairs>,
     parcels: Vec<Parcel>,
     /// By wanter.
@@ -91,13 +94,13 @@ struct Answers<'a> {
 }
 
 impl<'a> Answers<'a> {
-    fn new(roster: &'a Roster, holdings: &[Holding]) -> Self {
+    fn new(roster: &'a Roster) -> Self {
         let (by_holder, parcels, unheld) = (one_each(roster), one_each(roster), one_each(roster));
-        Self { roster, directory: Directory::new(holdings), by_holder, parcels, unheld }
+        Self { roster, by_holder, parcels, unheld }
     }
 
-    fn add(&mut self, wanter: usize, runs: &[Run], singles: impl Iterator<Item = Single>) {
-        if let Err(index) = self.directory.look_up(runs, singles, &mut self.by_holder) {
+    fn add(&mut self, wanter: usize, look_up: impl FnOnce(&mut [Pairs]) -> Result<(), u64>) {
+        if let Err(index) = look_up(&mut self.by_holder) {
             let wanted_by = self.roster.members[wanter].peer;
             self.unheld[wanter] = Some(Error::Unheld { index, wanted_by });
         }

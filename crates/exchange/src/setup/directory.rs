@@ -2,22 +2,24 @@
 
 use std::collections::BinaryHeap;
 
-use hashbrown::HashMap;
-
 use super::cuts::Cuts;
+use super::join;
 use super::pairs::Pairs;
 use crate::indices::{Run, Single};
 use crate::runs::MIN_RUN;
 
 /// A table by index may have this many slots for each index that it is given.
 const SPARSEST: u64 = 4;
+/// So many pairs are counted first, and then stored in lists that need not grow.
+const WORTH_COUNTING: usize = 1 << 15;
 
 /// A holder and a position in its list, or nothing. Of two places of one index, the greater wins.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place(u64);
+pub struct Place(pub u64);
 
 impl Place {
-    fn new(holder: usize, position: u32) -> Self {
+    #[inline(always)]
+    pub fn new(holder: usize, position: u32) -> Self {
         Self((holder as u64 + 1) << 32 | u64::from(position))
     }
 
@@ -43,18 +45,28 @@ impl Interval {
     }
 }
 
-/// What one member holds of this part.
+/// Indices of one member's list.
 #[derive(Clone, Copy)]
-pub struct Holding<'a> {
-    pub holder: usize,
+pub struct Entries<'a> {
+    pub member: usize,
     pub runs: &'a [Run],
     pub singles: &'a [Single],
 }
 
-impl Holding<'_> {
+impl Entries<'_> {
+    pub fn len(&self) -> usize {
+        self.singles.len() + self.runs.iter().map(|run| run.len as usize).sum::<usize>()
+    }
+
+    /// All of them, one by one.
+    #[inline]
+    pub fn singles(&self) -> impl Iterator<Item = Single> + Clone {
+        self.runs.iter().flat_map(|run| run.singles()).chain(self.singles.iter().copied())
+    }
+
     fn for_each_interval(&self, mut visit: impl FnMut(Interval)) {
         let mut visit = |first, last, position| {
-            visit(Interval { place: Place::new(self.holder, position), first, last });
+            visit(Interval { place: Place::new(self.member, position), first, last });
         };
         for run in self.runs.iter().filter(|run| run.len > 0) {
             match run.stride {
@@ -64,64 +76,61 @@ impl Holding<'_> {
         }
         self.singles.iter().for_each(|one| visit(one.index, one.index, one.position));
     }
-
-    fn for_each_index(&self, mut visit: impl FnMut(u64, Place)) {
-        let all =
-            self.runs.iter().flat_map(|run| run.singles()).chain(self.singles.iter().copied());
-        all.for_each(|one| visit(one.index, Place::new(self.holder, one.position)));
-    }
 }
 
 pub enum Directory {
-    /// For holdings that are mostly runs. Its cost grows with their number, and not their length.
-    Intervals {
-        cuts: Cuts,
-        winners: Vec<Interval>,
-    },
-    Dense {
-        first: u64,
-        places: Vec<Place>,
-    },
-    Sparse(HashMap<u64, Place>),
+    Intervals(Intervals),
+    /// The place of each index that will be asked for, and how many have been.
+    Found(Vec<Place>, usize),
+}
+
+/// The directory of holdings that are mostly runs. Its cost grows with their number, and not with
+/// their length.
+pub struct Intervals {
+    cuts: Cuts,
+    winners: Vec<Interval>,
 }
 
 impl Directory {
-    pub fn new(holdings: &[Holding]) -> Self {
-        let (mut intervals, mut indices, mut first, mut last) = (0, 0, u64::MAX, 0);
-        for holding in holdings {
-            holding.for_each_interval(|interval| {
-                (intervals, indices) =
-                    (intervals + 1, indices + 1 + (interval.last - interval.first));
+    /// A directory in which `wanted` can be looked up, in that order.
+    pub fn new(held: &[Entries], wanted: &[Entries]) -> Self {
+        let (mut intervals, mut first, mut last) = (0, u64::MAX, 0);
+        for entries in held {
+            entries.for_each_interval(|interval| {
+                intervals += 1;
                 (first, last) = (first.min(interval.first), last.max(interval.last));
             });
         }
-        if intervals * MIN_RUN as u64 <= indices {
-            let mut all = Vec::with_capacity(intervals as usize);
-            holdings.iter().for_each(|holding| holding.for_each_interval(|one| all.push(one)));
-            Self::of_intervals(all)
-        } else if (last - first) / SPARSEST < indices {
-            let mut places = vec![Place::default(); (last - first) as usize + 1];
-            for holding in holdings {
-                holding.for_each_index(|index, place| {
-                    let slot = &mut places[(index - first) as usize];
-                    *slot = place.max(*slot);
-                });
-            }
-            Self::Dense { first, places }
+        let indices: usize = held.iter().map(Entries::len).sum();
+        if intervals * MIN_RUN <= indices {
+            Self::Intervals(Intervals::new(held))
+        } else if (last - first) / SPARSEST < indices as u64 {
+            Self::Found(join::dense(held, wanted, first, (last - first) as usize + 1), 0)
         } else {
-            let mut places = HashMap::<u64, Place>::with_capacity(indices as usize);
-            for holding in holdings {
-                holding.for_each_index(|index, place| {
-                    let slot = places.entry(index).or_default();
-                    *slot = place.max(*slot);
-                });
-            }
-            Self::Sparse(places)
+            Self::Found(join::sparse(held, wanted), 0)
         }
     }
 
+    /// Adds each wanted index to its holder's pairs, or gives one that has no holder.
+    pub fn look_up(&mut self, wanted: &Entries, by_holder: &mut [Pairs]) -> Result<(), u64> {
+        match self {
+            Self::Intervals(intervals) => {
+                intervals.look_up(wanted.runs, wanted.singles.iter().copied(), by_holder)
+            }
+            Self::Found(places, asked) => {
+                let places = &places[*asked..][..wanted.len()];
+                *asked += places.len();
+                pair(wanted.singles(), by_holder, |turn, _| places[turn].get())
+            }
+        }
+    }
+}
+
+impl Intervals {
     /// Sweeps over the intervals, and cuts wherever the winner changes.
-    fn of_intervals(mut intervals: Vec<Interval>) -> Self {
+    pub fn new(held: &[Entries]) -> Self {
+        let mut intervals = Vec::new();
+        held.iter().for_each(|entries| entries.for_each_interval(|one| intervals.push(one)));
         intervals.sort_unstable_by_key(|interval| interval.first);
         let mut ahead = intervals.into_iter().peekable();
         let (mut open, mut cuts, mut winners) = (BinaryHeap::new(), Vec::new(), Vec::new());
@@ -141,53 +150,42 @@ impl Directory {
             let end = open.peek().and_then(|top| top.last.checked_add(1));
             edge = end.into_iter().chain(ahead.peek().map(|next| next.first)).min();
         }
-        Self::Intervals { cuts: Cuts(cuts), winners }
+        Self { cuts: Cuts(cuts), winners }
     }
 
-    /// Adds each wanted index to its holder's pairs, or gives one that has no holder.
+    /// As [`Directory::look_up`].
     pub fn look_up(
         &self,
         runs: &[Run],
-        singles: impl Iterator<Item = Single>,
+        singles: impl Iterator<Item = Single> + Clone,
         by_holder: &mut [Pairs],
     ) -> Result<(), u64> {
-        let Self::Intervals { cuts, winners } = self else {
-            self.look_up_singles(runs.iter().flat_map(|run| run.singles()), by_holder)?;
-            return self.look_up_singles(singles, by_holder);
-        };
+        let Self { cuts, winners } = self;
         for (interval, run) in runs.iter().flat_map(|&run| cuts.split(run)) {
             let (holder, position) = winners[interval].locate(run.start).ok_or(run.start)?;
             by_holder[holder].push_run(position, run);
         }
-        self.look_up_singles(singles, by_holder)
-    }
-
-    fn look_up_singles(
-        &self,
-        singles: impl Iterator<Item = Single>,
-        by_holder: &mut [Pairs],
-    ) -> Result<(), u64> {
-        match self {
-            Self::Intervals { cuts, winners } => {
-                pair(singles, by_holder, |index| winners[cuts.interval_of(index)].locate(index))
-            }
-            Self::Dense { first, places } => pair(singles, by_holder, |index| {
-                places.get(index.checked_sub(*first)? as usize)?.get()
-            }),
-            Self::Sparse(places) => pair(singles, by_holder, |index| places.get(&index)?.get()),
-        }
+        pair(singles, by_holder, |_, index| winners[cuts.interval_of(index)].locate(index))
     }
 }
 
+/// `locate` is given each index after its turn.
 #[inline(never)]
 fn pair(
-    mut singles: impl Iterator<Item = Single>,
+    singles: impl Iterator<Item = Single> + Clone,
     by_holder: &mut [Pairs],
-    locate: impl Fn(u64) -> Option<(usize, u32)>,
+    locate: impl Fn(usize, u64) -> Option<(usize, u32)>,
 ) -> Result<(), u64> {
-    singles.try_for_each(|Single { index, position: wanted }| {
-        let (holder, held) = locate(index).ok_or(index)?;
-        by_holder[holder].push(held, wanted);
+    if singles.clone().count() >= WORTH_COUNTING {
+        let mut counts = vec![0; by_holder.len()];
+        singles.clone().enumerate().for_each(|(turn, Single { index, .. })| {
+            locate(turn, index).into_iter().for_each(|(holder, _)| counts[holder] += 1);
+        });
+        by_holder.iter_mut().zip(counts).for_each(|(pairs, count)| pairs.reserve(count));
+    }
+    singles.enumerate().try_for_each(|(turn, Single { index, position })| {
+        let (holder, held) = locate(turn, index).ok_or(index)?;
+        by_holder[holder].push(held, position);
         Ok(())
     })
 }

@@ -14,12 +14,12 @@ mod answers;
 mod card;
 mod cuts;
 mod directory;
+mod join;
 mod pairs;
 mod parcel;
 mod round;
 
-use std::iter;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use mtl_core::Mtl;
 
@@ -48,9 +48,7 @@ enum Phase {
     Questions,
     Answers,
     Receipts(Result<Map>),
-    /// Parcels move only while their sender drives its endpoint.
-    Sending(Map),
-    Ended,
+    Ended(Result<Map>),
 }
 
 impl<'a> Draft<'a> {
@@ -87,7 +85,7 @@ impl<'a> Draft<'a> {
                 (Phase::Questions, Lane::QUESTIONS, posts)
             }
         };
-        let round = Round::new(&roster, lane, posts.into_iter());
+        let round = Round::new(&roster, lane, posts);
         Ok(Setup { roster, lens: lists.map(|list| list.len), round, phase })
     }
 }
@@ -99,10 +97,6 @@ impl Setup {
     ///
     /// `exchanges` must be what made the draft. It must always be given the same endpoint, and that
     /// endpoint's completions unchanged, and must not be dropped before it unless it is idle.
-    ///
-    /// # Panics
-    ///
-    /// If it has been ready before.
     pub unsafe fn poll<M: Mtl + ?Sized>(
         &mut self,
         exchanges: &mut Exchanges,
@@ -110,42 +104,31 @@ impl Setup {
     ) -> Poll<Result<Map>> {
         let Self { roster, lens, round, phase } = self;
         let to_all = |error: Option<&Error>| {
-            let post = || error.cloned().map_or(Ok(Parcel::default()), Err);
-            iter::repeat_with(post).take(roster.members.len()).collect::<Vec<_>>()
+            let post = |_| error.cloned().map_or(Ok(Parcel::default()), Err);
+            roster.members.iter().map(post).collect()
         };
         loop {
             let received = match phase {
-                Phase::Sending(_) if roster.is_sending() => return Poll::Pending,
-                Phase::Sending(_) | Phase::Ended => Ok(Vec::new()),
+                // Parcels move only while their sender drives its endpoint.
+                Phase::Ended(Ok(_)) if roster.is_sending() => return Poll::Pending,
+                Phase::Ended(map) => return Poll::Ready(map.clone()),
                 // SAFETY: the caller's promise.
-                _ => match unsafe { round.poll(roster, exchanges, mtl) } {
-                    Some(received) => received,
-                    None => return Poll::Pending,
-                },
+                _ => ready!(unsafe { round.poll(roster, exchanges, mtl) }),
             };
-            let posts = match (std::mem::replace(phase, Phase::Ended), received) {
-                (Phase::Questions, questions) => {
-                    *phase = Phase::Answers;
-                    questions
-                        .map_or_else(|error| to_all(Some(&error)), |all| answers::of(roster, all))
-                }
+            let posts;
+            (posts, *phase) = match (&*phase, received) {
+                (Phase::Questions, Ok(all)) => (answers::of(roster, all), Phase::Answers),
+                (Phase::Questions, Err(error)) => (to_all(Some(&error)), Phase::Answers),
                 (Phase::Answers, answers) => {
                     let map = answers.map(|all| answers::into_map(roster, *lens, all));
-                    let posts = to_all(map.as_ref().err());
-                    *phase = Phase::Receipts(map);
-                    posts
+                    (to_all(map.as_ref().err()), Phase::Receipts(map))
                 }
-                (Phase::Receipts(Err(error)), _) | (Phase::Receipts(_), Err(error)) => {
-                    return Poll::Ready(Err(error));
-                }
-                (Phase::Receipts(Ok(map)), Ok(_)) => {
-                    *phase = Phase::Sending(map);
+                (Phase::Receipts(map) | Phase::Ended(map), receipts) => {
+                    *phase = Phase::Ended(map.clone().and_then(|map| receipts.map(|_| map)));
                     continue;
                 }
-                (Phase::Sending(map), _) => return Poll::Ready(Ok(map)),
-                (Phase::Ended, _) => panic!("the set-up has ended"),
             };
-            *round = Round::new(roster, Lane::ANSWERS, posts.into_iter());
+            *round = Round::new(roster, Lane::ANSWERS, posts);
         }
     }
 }

@@ -1,6 +1,9 @@
 //! Pairs a holder's positions with a wanter's, and chooses their order in the message.
 
+use std::mem;
 use std::ops::Range;
+
+use datatype::table_with_capacity;
 
 use crate::indices::Run;
 use crate::positions::{Axis, Form, Grid};
@@ -27,6 +30,14 @@ impl Pairs {
         self.singles[1].push(wanted);
     }
 
+    /// Makes room for so many more single pairs.
+    pub fn reserve(&mut self, more: usize) {
+        for positions in self.singles.iter_mut().filter(|_| more > 0) {
+            let earlier = mem::replace(positions, table_with_capacity(positions.len() + more));
+            positions.extend(earlier);
+        }
+    }
+
     /// Adds a wanted run that lies in one held interval, and begins at position `held` of it.
     #[inline]
     pub fn push_run(&mut self, held: u32, run: Run) {
@@ -48,6 +59,7 @@ impl Pairs {
     /// The two sides' positions, in each form.
     pub fn finish(mut self) -> [(Form, [Vec<u32>; 2]); 2] {
         self.find_lines();
+        self.singles.iter_mut().for_each(Vec::shrink_to_fit);
         let mut grids = [Vec::new(), Vec::new()];
         for pair in self.grids.into_iter().flat_map(banded).flatten() {
             for (words, grid) in grids.iter_mut().zip(pair) {

@@ -7,6 +7,7 @@
 
 use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable};
 use mtl_core::{Mtl, Peer, RecvBuf, SendBuf};
@@ -103,7 +104,7 @@ pub struct Round {
 
 impl Round {
     /// `posts` has one for each member.
-    pub fn new(roster: &Roster, lane: Lane, posts: impl Iterator<Item = Post>) -> Self {
+    pub fn new(roster: &Roster, lane: Lane, posts: Vec<Post>) -> Self {
         let (mut own, mut outgoing) = (Parcel::default(), Vec::new());
         let notice = |(member, post): (usize, Post)| match post {
             Err(error) => Notice::of(&error, roster.own_address().peer),
@@ -118,7 +119,7 @@ impl Round {
                 Notice { words, ..Notice::zeroed() }
             }
         };
-        let mut notices: Vec<_> = posts.enumerate().map(notice).collect();
+        let mut notices: Vec<_> = posts.into_iter().enumerate().map(notice).collect();
         notices.rotate_left(roster.me);
         Self { lane, notices, distance: 1, own, outgoing, awaited: None, failure: None }
     }
@@ -133,10 +134,10 @@ impl Round {
         roster: &Roster,
         exchanges: &mut Exchanges,
         mtl: &mut M,
-    ) -> Option<Result<Vec<Section>, Error>> {
+    ) -> Poll<Result<Vec<Section>, Error>> {
         loop {
             match self.awaited.take_if(|(batch, _)| exchanges.requests(batch).is_over()) {
-                None if self.awaited.is_some() => return None,
+                None if self.awaited.is_some() => return Poll::Pending,
                 None if self.distance < self.notices.len() => {
                     self.pass_notices(roster, exchanges, mtl)
                 }
@@ -152,7 +153,7 @@ impl Round {
                 }
                 Some((batch, Awaited::Parcels(parcels))) => {
                     let parcels = ManuallyDrop::into_inner(parcels);
-                    return Some(
+                    return Poll::Ready(
                         exchanges.close(batch).and_then(|()| self.conclude(roster, parcels)),
                     );
                 }
@@ -184,7 +185,8 @@ impl Round {
         let batch = all.open(Note::SETUP);
         for (distance, notice) in self.notices.iter().enumerate().filter(|(_, one)| one.words > 0) {
             let (from, words) = (roster.before(distance), notice.words as usize);
-            parcels[from] = vec![0; words];
+            parcels[from] = datatype::table_with_capacity(words);
+            parcels[from].resize(words, 0);
             // SAFETY: as in `pass_notices`.
             let room = unsafe { RecvBuf::from_raw(parcels[from].as_mut_ptr().cast(), 4 * words) };
             let pattern = self.lane.pattern(roster.members[from].peer, roster.own_address());

@@ -166,6 +166,28 @@ fn indices_that_step_evenly_across_the_end_of_the_numbers_are_no_run() {
     assert_eq!(plain(&lists).play(&mut world, &mut exchangers, &cpus(2)), [Ok(()), Ok(())]);
 }
 
+#[test]
+fn long_shuffled_lists_are_joined_in_parts() {
+    for step in [1, 1 << 40] {
+        let mut world = World::new(Wiring { fragment_len: 2000, ..Wiring::PLAIN }, 2);
+        let mut shuffled = |cells: std::ops::Range<u64>| {
+            let mut indices: Vec<_> = cells.map(|cell| u64::MAX - cell * step).collect();
+            world.dice.shuffle(&mut indices);
+            Listed::of(indices)
+        };
+        let mut lists = vec![
+            [shuffled(0..90_000), shuffled(0..150_000)],
+            [shuffled(80_000..150_000), shuffled(70_000..99_000)],
+        ];
+        let mut exchangers = plain(&lists).exchangers(&world.maps(&lists), &cpus(2));
+        assert_eq!(plain(&lists).play(&mut world, &mut exchangers, &cpus(2)), [Ok(()), Ok(())]);
+
+        lists[1][1].indices.push(5);
+        let unheld = Error::Unheld { index: 5, wanted_by: Peer(1) };
+        assert!(world.try_maps(&lists).into_iter().all(|it| it.unwrap().unwrap_err() == unheld));
+    }
+}
+
 /// Eight thousand million indices, which could not be listed one by one.
 #[test]
 fn runs_cost_the_same_however_long_they_are() {

@@ -1,112 +1,40 @@
-//! Fields in the host's memory. Every copy is made by a plan.
+//! Fields in the host's memory. What is not a block copy is left to the plans.
 
-use std::ops::Range;
+mod schedule;
+
 use std::slice;
-use std::sync::OnceLock;
 
 use datatype::reduce::Reducer;
-use hashbrown::HashSet;
 
+pub use self::schedule::Schedules;
+use self::schedule::{Move, Stretch};
 use crate::placement::{Leg, Side};
 use crate::stage::{Buffers, Stage, Work};
 use crate::{Error, Result};
 
-/// Scattered values pass through a buffer of about this many bytes, which stays in the nearest cache.
-const BOUNCE: usize = 8 << 10;
-/// A run of this many bytes is worth a call of its own, and is not bounced.
-const LONG_RUN: usize = 256;
-
-/// A part of a leg's packed stream.
-struct Stretch {
-    packed: Range<usize>,
-    /// Where it is in a field, if it is one run. If not, it fits the bounce buffer.
-    run: Option<usize>,
-}
-
-/// A part of the copy within this rank, and where it is in each field in which it is one run.
-struct Move {
-    packed: Range<usize>,
-    source: Option<usize>,
-    target: Option<usize>,
-}
-
-/// How a leg is stored from memory, worked out when it is first needed.
 #[derive(Default)]
-pub struct Schedules {
-    copy: OnceLock<Vec<Move>>,
-    reduce: OnceLock<Vec<Stretch>>,
-}
-
 pub struct Host {
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
-    /// A whole number of elements, aligned for any operation of the user's.
+    /// Aligned for any operation of the user's.
     bounce: Vec<u128>,
-    bounce_len: usize,
 }
 
 impl Host {
-    pub fn new(element: usize) -> Self {
-        let bounce_len = BOUNCE.next_multiple_of(element);
-        let bounce = vec![0; bounce_len.div_ceil(size_of::<u128>())];
-        Self { outgoing: Vec::new(), incoming: Vec::new(), bounce, bounce_len }
-    }
-
+    /// It grows on its first uses.
     fn bounce(&mut self, len: usize) -> &mut [u8] {
+        let words = len.div_ceil(size_of::<u128>());
+        if self.bounce.len() < words {
+            self.bounce = vec![0; words];
+        }
         &mut bytemuck::cast_slice_mut(&mut self.bounce)[..len]
-    }
-
-    fn copy_schedule<'a>(&self, from: &Leg, to: &'a Leg) -> &'a [Move] {
-        to.host.copy.get_or_init(|| {
-            let (sources, targets) = (long_runs(from), long_runs(to));
-            let (mut sources, mut targets, mut moves) = (&sources[..], &targets[..], Vec::new());
-            let mut start = 0;
-            while start < to.packed.len() {
-                let (source, source_end) = follow(&mut sources, start);
-                let (target, target_end) = follow(&mut targets, start);
-                let most = source.or(target).map_or(start + self.bounce_len, |_| usize::MAX);
-                let end = source_end.min(target_end).min(most).min(to.packed.len());
-                moves.push(Move { packed: start..end, source, target });
-                start = end;
-            }
-            moves
-        })
-    }
-
-    /// No stretch has an element twice, as only the last of its results would be stored.
-    fn reduce_schedule<'a>(&self, leg: &'a Leg, element: usize) -> &'a [Stretch] {
-        leg.host.reduce.get_or_init(|| {
-            let (mut stretches, mut seen, mut end) = (Vec::<Stretch>::new(), HashSet::new(), 0);
-            leg.layout.for_each_run(|offset, len| {
-                let offset = offset as usize;
-                if len >= LONG_RUN {
-                    stretches.push(Stretch { packed: end..end + len, run: Some(offset) });
-                    return end += len;
-                }
-                for offset in (offset..offset + len).step_by(element) {
-                    let has_room = |last: &&mut Stretch| {
-                        last.run.is_none() && last.packed.len() < self.bounce_len
-                    };
-                    match stretches.last_mut().filter(has_room) {
-                        Some(last) if seen.insert(offset) => last.packed.end += element,
-                        _ => {
-                            seen.clear();
-                            seen.insert(offset);
-                            stretches.push(Stretch { packed: end..end + element, run: None });
-                        }
-                    }
-                    end += element;
-                }
-            });
-            stretches
-        })
     }
 
     /// # Safety
     ///
     /// `values` is the leg's packed stream, and `field` is writable wherever the leg lies.
     unsafe fn reduce(&mut self, leg: &Leg, reducer: &Reducer, values: *const u8, field: *mut u8) {
-        for Stretch { packed, run } in self.reduce_schedule(leg, reducer.size()) {
+        for Stretch { packed, run } in schedule::reduction(leg, reducer.size()) {
             // SAFETY: the caller's promise, and the stretch is part of the leg.
             unsafe {
                 let values = slice::from_raw_parts(values.add(packed.start), packed.len());
@@ -131,7 +59,9 @@ impl Stage for Host {
 
     fn prepare(&mut self, sides: &[Side; 2]) -> Result<()> {
         if let [Some(from), Some(to)] = sides.each_ref().map(Side::own) {
-            self.copy_schedule(from, to);
+            let is_bounced = |step: &&Move| step.source.or(step.target).is_none();
+            let bounced = schedule::copy(from, to).iter().filter(is_bounced);
+            self.bounce(bounced.map(|step| step.packed.len()).max().unwrap_or(0));
         }
         Ok(())
     }
@@ -178,7 +108,7 @@ impl Stage for Host {
     unsafe fn copy_own(&mut self, work: Work) -> Result<()> {
         let Some((from, to)) = work.own() else { return Ok(()) };
         for (&input, &output) in work.inputs.iter().zip(work.outputs) {
-            for Move { packed, source, target } in self.copy_schedule(from, to) {
+            for Move { packed, source, target } in schedule::copy(from, to) {
                 // SAFETY: the caller's promise, and the move is part of both legs.
                 unsafe {
                     let source =
@@ -221,28 +151,5 @@ impl Stage for Host {
 
     fn finish(&mut self) -> Result<()> {
         Ok(())
-    }
-}
-
-/// Each long run's place in the packed stream, and its offset in a field.
-fn long_runs(leg: &Leg) -> Vec<(Range<usize>, usize)> {
-    let mut runs = Vec::new();
-    leg.layout.for_each_long_run(LONG_RUN, |start, offset, len| {
-        runs.push((start..start + len, offset as usize))
-    });
-    runs
-}
-
-/// The offset of a packed position, if it is in one of `runs`, and how far that stays so.
-/// The runs before it are dropped.
-fn follow(runs: &mut &[(Range<usize>, usize)], position: usize) -> (Option<usize>, usize) {
-    if runs.first().is_some_and(|(packed, _)| packed.end <= position) {
-        *runs = &runs[1..];
-    }
-    match runs.first() {
-        Some((packed, offset)) if packed.contains(&position) => {
-            (Some(offset + position - packed.start), packed.end)
-        }
-        next => (None, next.map_or(usize::MAX, |(packed, _)| packed.start)),
     }
 }
