@@ -9,7 +9,7 @@ mod gpu_model;
 mod support;
 
 use std::panic::{self, AssertUnwindSafe};
-use std::{mem, thread};
+use std::thread;
 
 use matchwire::collectives::{Custom, Op};
 use matchwire::exchange::{Indices, List, Mode, Strided};
@@ -148,7 +148,7 @@ fn exchanges_begin_in_any_order_and_outlive_their_handles() {
         assert!(a == wanted && b == ones);
 
         if leads {
-            mem::forget(first.begin(&held.clone(), &mut a.clone())?);
+            drop(first.begin(&held.clone(), &mut a.clone())?);
             first.go(&ones, &mut a)?;
             drop(second.start(&Mode::reverse(Op::Sum), &[&ones], &mut [&mut b])?);
             drop(second);
