@@ -6,6 +6,9 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use datatype::{Field, Layout, LayoutError};
 
+/// So few positions are moved faster from one table than by many short strided loops.
+const SMALL_GRID: usize = 4096;
+
 /// Part of a buffer, so that what has been received is not copied again.
 #[derive(Clone)]
 pub struct Words {
@@ -81,6 +84,16 @@ impl Grid {
         Self { start, axes: [axis, Axis::ONCE, Axis::ONCE] }
     }
 
+    fn layout(&self, size: usize) -> Result<Field, LayoutError> {
+        let axes = self.axes.map(|axis| (axis.count as usize, axis.stride as isize));
+        let [(_, inner_stride), (rows, _), _] = axes;
+        let len: usize = axes.iter().map(|(count, _)| count).product();
+        if inner_stride != 1 && rows > 1 && len <= SMALL_GRID {
+            return Ok(part(0, Layout::scattered(size, &Vec::from_iter(self.positions()))?));
+        }
+        loops(size, self.start as usize, &axes)
+    }
+
     fn positions(&self) -> impl Iterator<Item = u32> {
         let [inner, middle, outer] = self.axes;
         outer
@@ -114,9 +127,8 @@ impl Positions {
                 parts.push(part(0, Layout::scattered(size, words)?));
                 continue;
             }
-            for Grid { start, axes } in words.items() {
-                let axes = axes.map(|axis| (axis.count as usize, axis.stride as isize));
-                parts.push(loops(size, *start as usize, &axes)?);
+            for grid in words.items::<Grid>() {
+                parts.push(grid.layout(size)?);
             }
         }
         Layout::structure(parts)

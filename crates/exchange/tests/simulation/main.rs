@@ -167,6 +167,26 @@ fn indices_that_step_evenly_across_the_end_of_the_numbers_are_no_run() {
 }
 
 #[test]
+fn a_large_transpose_goes_in_bands() {
+    let (rows, columns) = (400, 70);
+    let lists: Lists = (0..2)
+        .map(|rank| {
+            let mut wanted = Listed::default();
+            let column = |start| Strided { start, count: rows, stride: columns as i64 };
+            (rank * 35..rank * 35 + 35).for_each(|start| wanted.push(column(start)));
+            [Listed::of(rank * 200 * columns..(rank + 1) * 200 * columns), wanted]
+        })
+        .collect();
+    let mut world = World::new(Wiring { fragment_len: 100, ..Wiring::PLAIN }, 2);
+    let (maps, sum) = (world.maps(&lists), Reducer::new(Op::Sum, Type::U64).unwrap());
+    for reducer in [None, Some(&sum)] {
+        let trial = Trial { levels: 2, reducer, transforms: false, ..plain(&lists) };
+        let results = trial.play(&mut world, &mut trial.exchangers(&maps, &cpus(2)), &cpus(2));
+        assert_eq!(results, [Ok(()), Ok(())]);
+    }
+}
+
+#[test]
 fn long_shuffled_lists_are_joined_in_parts() {
     for step in [1, 1 << 40] {
         let mut world = World::new(Wiring { fragment_len: 2000, ..Wiring::PLAIN }, 2);
