@@ -89,17 +89,17 @@ impl Grid {
         let [(_, inner_stride), (rows, _), _] = axes;
         let len: usize = axes.iter().map(|(count, _)| count).product();
         if inner_stride != 1 && rows > 1 && len <= SMALL_GRID {
-            return Ok(part(0, Layout::scattered(size, &Vec::from_iter(self.positions()))?));
+            let mut positions = Vec::with_capacity(len);
+            self.for_each_line(|start, axis| positions.extend(axis.steps(start)));
+            return Ok(part(0, Layout::scattered(size, &positions)?));
         }
         loops(size, self.start as usize, &axes)
     }
 
-    fn positions(&self) -> impl Iterator<Item = u32> {
+    /// Visits the start of each innermost loop, with its axis.
+    fn for_each_line(&self, mut visit: impl FnMut(u32, Axis)) {
         let [inner, middle, outer] = self.axes;
-        outer
-            .steps(self.start)
-            .flat_map(move |at| middle.steps(at))
-            .flat_map(move |at| inner.steps(at))
+        outer.steps(self.start).flat_map(|at| middle.steps(at)).for_each(|at| visit(at, inner));
     }
 }
 
@@ -111,9 +111,9 @@ impl Positions {
     pub fn for_each(&self, mut visit: impl FnMut(u32)) {
         for (form, words) in &self.0 {
             match form {
-                Form::Regular => {
-                    words.items().iter().flat_map(Grid::positions).for_each(&mut visit)
-                }
+                Form::Regular => words.items::<Grid>().iter().for_each(|grid| {
+                    grid.for_each_line(|start, axis| axis.steps(start).for_each(&mut visit));
+                }),
                 Form::Singles => words.iter().copied().for_each(&mut visit),
             }
         }
