@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use datatype::reduce::{Op, Reducer, Type};
 use libloading::Library;
-use matchwire_exchange::cuda::cudarc::driver::CudaSlice;
+use matchwire_exchange::cuda::cudarc::driver::{CudaContext, CudaSlice};
 use matchwire_exchange::cuda::{Cuda, compile};
 use matchwire_exchange::{Call, Device, Error};
 use mtl_core::Peer;
@@ -125,6 +125,8 @@ fn what_a_gpu_cannot_do_is_refused_before_anything_is_sent() {
         let message = refusal(&mut world, &mut exchangers[0], call, [&[16], &[24]]);
         assert!(message.starts_with("CUDA: a GPU cannot reduce by"), "{message}");
     }
+    let stranger = CudaContext::new(0).unwrap().default_stream().clone_htod(&[0_u8]).unwrap();
+    assert!(GPU.download(&stranger).unwrap_err().to_string().contains("another context"));
     assert!(Cuda::open(99).unwrap_err().to_string().contains("there is no GPU 99"));
 }
 
