@@ -23,6 +23,7 @@ mod bounds;
 pub mod cache;
 mod copy;
 mod layout;
+mod pages;
 mod plan;
 pub mod reduce;
 mod shape;
@@ -31,4 +32,5 @@ mod shuffle;
 mod walk;
 
 pub use layout::{Block, Field, Layout, LayoutError, MAX_DEPTH, Order};
+pub use pages::table_with_capacity;
 pub use plan::{OutOfBounds, Plan};
