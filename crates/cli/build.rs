@@ -16,11 +16,14 @@ fn main() {
     let build_folder = PathBuf::from(variable("OUT_DIR")).join("plugin");
     let (target, profile) = (variable("TARGET"), variable("PROFILE"));
 
+    let features = variable("CARGO_CFG_FEATURE");
+    let back_ends: Vec<_> = features.split(',').filter(|&feature| feature != "cuda").collect();
+
     let status = Command::new(variable("CARGO"))
         .current_dir(&workspace)
         .args(["build", "--locked", "--package", "matchwire-openmpi", "--target", &target])
         .args((profile == "release").then_some("--release"))
-        .args(["--features", &variable("CARGO_CFG_FEATURE")])
+        .args(["--features", &back_ends.join(",")])
         .env("CARGO_TARGET_DIR", &build_folder)
         // Sharing the outer build's folder would wait for ever on its lock.
         .env("CARGO_BUILD_BUILD_DIR", &build_folder)

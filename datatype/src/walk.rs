@@ -18,6 +18,9 @@ const MIN_TILE: usize = 4;
 /// Blocks that are this far apart outrun the processor's own prefetching.
 const FAR_APART: usize = 256;
 const BLOCKS_AHEAD: usize = 32;
+/// The blocks of a table this long do not stay in the cache.
+const LONG_TABLE: usize = 1 << 19;
+const ENTRIES_AHEAD: usize = 128;
 
 /// Copies bytes `skip..skip + len` of `shape`, placed at `origin`, to or from `packed`.
 ///
@@ -66,7 +69,12 @@ unsafe fn scattered<const PACK: bool>(
             // SAFETY: as above.
             unsafe {
                 let (whole, packed) = partial_ends::<PACK>(&block, at, skip, packed, len);
-                listed::<PACK>(first, &offsets[whole], packed, *width);
+                match offsets.get(whole.start + ENTRIES_AHEAD..whole.end + ENTRIES_AHEAD) {
+                    Some(later) if offsets.len() >= LONG_TABLE => {
+                        listed_ahead::<PACK>(first, &offsets[whole], later, packed, *width);
+                    }
+                    _ => listed::<PACK>(first, &offsets[whole], packed, *width),
+                }
             }
         }
         Pattern::List { parts, ends, .. } => {
@@ -189,6 +197,24 @@ unsafe fn strided<const PACK: bool>(
 #[multiversion(targets("x86_64+avx2"))]
 unsafe fn listed<const PACK: bool>(first: *mut u8, offsets: &[i32], packed: *mut u8, len: usize) {
     let blocks = offsets.iter().map(move |&offset| first.wrapping_offset(offset as isize));
+    // SAFETY: the caller's promise.
+    unsafe { copy::blocks::<PACK>(blocks, packed, len, len) }
+}
+
+/// As [`listed`], while it asks for the blocks at the `later` offsets.
+#[inline(never)]
+unsafe fn listed_ahead<const PACK: bool>(
+    first: *mut u8,
+    offsets: &[i32],
+    later: &[i32],
+    packed: *mut u8,
+    len: usize,
+) {
+    let hint = if PACK { cache::prefetch_to_read } else { cache::prefetch_to_write };
+    let blocks = iter::zip(offsets, later).map(move |(&offset, &later)| {
+        hint(first.wrapping_offset(later as isize));
+        first.wrapping_offset(offset as isize)
+    });
     // SAFETY: the caller's promise.
     unsafe { copy::blocks::<PACK>(blocks, packed, len, len) }
 }
