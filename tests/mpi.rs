@@ -5,12 +5,37 @@ mod support;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use support::{Run, compile, limited, matchwire, mpirun, mpirun_on_each};
+use support::{
+    MATCHWIRE, OpenMpi, Ran, Run, compile, limited, matchwire, mpirun, mpirun_on_each, root,
+};
+
+const COLL_IS_CHOSEN: &str = "matchwire, priority  40, Enabled";
+
+/// Runs a program on both series and both components, once with each set of options.
+fn runs(name: &str, ranks: u32, options: &[&[&str]]) -> Vec<Ran> {
+    let mut runs = Vec::new();
+    for series in OpenMpi::BOTH {
+        let program = series.compile(name, &[]);
+        for options in options {
+            for job in mpirun_on_each(ranks) {
+                runs.push(series.chosen_for(job).args(*options).arg(&program).run());
+                runs.last().unwrap().succeeds_on_matchwire().prints("ok\n");
+            }
+        }
+    }
+    runs
+}
 
 fn passes(name: &str, ranks: u32) {
-    let program = compile(name, &[]);
-    for mut job in mpirun_on_each(ranks) {
-        job.arg(&program).run().succeeds_on_matchwire().prints("ok\n");
+    runs(name, ranks, &[&[]]);
+}
+
+#[test]
+fn collectives_on_crowded_hosts_and_others() {
+    let options = ["0", "1"]
+        .map(|it| ["--mca", "mpi_yield_when_idle", it, "--mca", "coll_base_verbose", "9"]);
+    for ran in runs("collectives", 5, &[&options[0], &options[1]]) {
+        ran.complains(COLL_IS_CHOSEN);
     }
 }
 
@@ -22,6 +47,11 @@ fn send_modes_probes_cancels_and_persistent_requests() {
 #[test]
 fn nothing_is_left_over_and_nothing_stalls() {
     passes("leftovers", 2);
+}
+
+#[test]
+fn waits_take_any_mix_of_requests() {
+    passes("waits", 2);
 }
 
 #[test]
@@ -79,11 +109,13 @@ fn the_users_own_mca_settings_win() {
         ran.succeeds_on_matchwire().complains(&format!("select: component {pml} selected"));
     }
     mpirun(2).env("OMPI_MCA_pml", "^ucx").arg(&program).run().succeeds_on_matchwire();
-    mpirun(2)
-        .args(["--mca", "mca_base_component_path", "SYSTEM_DEFAULT"])
-        .arg(&program)
-        .run()
-        .succeeds_on_matchwire();
+    for series in OpenMpi::BOTH {
+        let mut job = series.chosen_for(mpirun(2));
+        job.args(["--mca", "mca_base_component_path", "SYSTEM_DEFAULT"]);
+        let ran = job.arg(series.compile("hello", &[])).run();
+        let is_quiet = ran.stderr.lines().all(|line| line.starts_with("matchwire: rank"));
+        ran.succeeds_on_matchwire().require(is_quiet, "no warning");
+    }
 }
 
 #[test]
@@ -117,16 +149,63 @@ fn plugin_in(cache: &Path) -> PathBuf {
         .into()
 }
 
+/// A plain `mpirun` at a site that has followed the manual, and put `settings` in its file too.
+fn at_a_site(series: OpenMpi, settings: &str, program: &Path) -> Ran {
+    let home = tempfile::tempdir().unwrap();
+    let (plugin, folder) = (plugin_in(home.path()), home.path().join(".openmpi"));
+    let path = format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", plugin.parent().unwrap().display());
+    fs::create_dir(&folder).unwrap();
+    fs::write(
+        folder.join("mca-params.conf"),
+        format!("opal_mca_base_component_path = {path}\n{settings}\n"),
+    )
+    .unwrap();
+    let mut mpirun = series.chosen_for(limited("mpirun"));
+    mpirun.args([
+        "--oversubscribe",
+        "-n",
+        "2",
+        "--mca",
+        "pml_base_verbose",
+        "10",
+        "--mca",
+        "coll_base_verbose",
+        "9",
+    ]);
+    mpirun.arg(program).env("HOME", home.path()).env("MATCHWIRE_STATS", "1").run()
+}
+
 #[test]
-fn an_unknown_open_mpi_is_declined_and_the_job_goes_on() {
-    let cache = tempfile::tempdir().unwrap();
-    let folders = format!("{}:SYSTEM_DEFAULT", plugin_in(cache.path()).parent().unwrap().display());
-    let stock = |program: PathBuf| {
-        let mut mpirun = limited("mpirun");
-        mpirun.args(["--oversubscribe", "-n", "2", "--mca", "mca_base_component_path", &folders]);
-        mpirun.arg(program).env("MATCHWIRE_STATS", "1").run()
-    };
-    stock(compile("hello", &[])).succeeds_on_matchwire();
-    let ran = stock(compile("hello", &["-DOTHER_BUILD"]));
-    ran.exits(0).prints("ok").complains("cannot serve Open MPI v4.1").complains("opal_convertor_t");
+fn a_site_can_make_the_components_the_default() {
+    for series in OpenMpi::BOTH {
+        let program = series.compile("hello", &[]);
+        for (settings, pml) in [("pml = matchwire", "matchwire"), ("", "cm")] {
+            at_a_site(series, settings, &program)
+                .succeeds_on_matchwire()
+                .complains(&format!("select: component {pml} selected"))
+                .complains(COLL_IS_CHOSEN);
+        }
+    }
+}
+
+#[test]
+fn an_unknown_layout_is_declined_by_name() {
+    for (series, name) in [(OpenMpi::V4, "Open MPI v4.1."), (OpenMpi::V5, "Open MPI v5.0.")] {
+        let program = series.compile("hello", &["-DOTHER_BUILD"]);
+        let (falls_back, insists) =
+            (at_a_site(series, "", &program), at_a_site(series, "pml = matchwire", &program));
+        for ran in [falls_back.exits(0).prints("ok"), insists.fails()] {
+            ran.complains(&format!("cannot serve {name}"))
+                .complains("opal_convertor_t")
+                .complains("4.1 and 5.0");
+        }
+    }
+}
+
+#[test]
+fn the_sweep_draws_both_libraries() {
+    let plot = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sweep.svg");
+    let ran = limited(root().join("tests/sweep")).arg(MATCHWIRE).arg(&plot).args(["1", "16"]).run();
+    ran.exits(0).prints("least lead over stock Open MPI: ");
+    assert!(fs::read_to_string(plot).unwrap().contains("Both ways at once"));
 }

@@ -16,3 +16,11 @@ need_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive timeout 600 \
         apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
+
+# Installs a package of conda-forge's in a folder of its own, unless it is there.
+need_conda_package() {
+    [[ ! -e $1/installed ]] || return 0
+    command -v micromamba >/dev/null || { echo "the tests need micromamba, to install ${*: -1}" >&2; return 1; }
+    timeout 300 micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+    touch "$1/installed"
+}

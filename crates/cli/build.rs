@@ -15,6 +15,11 @@ fn main() {
     let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
     let build_folder = PathBuf::from(variable("OUT_DIR")).join("plugin");
     let (target, profile) = (variable("TARGET"), variable("PROFILE"));
+    // Clippy makes no program, and checks the plug-in as a member of the workspace.
+    if cfg!(clippy) {
+        println!("cargo::rustc-env=PLUGIN_PATH=/dev/null");
+        return;
+    }
 
     let features = variable("CARGO_CFG_FEATURE");
     let back_ends: Vec<_> = features.split(',').filter(|&feature| feature != "cuda").collect();
@@ -27,8 +32,6 @@ fn main() {
         .env("CARGO_TARGET_DIR", &build_folder)
         // Sharing the outer build's folder would wait for ever on its lock.
         .env("CARGO_BUILD_BUILD_DIR", &build_folder)
-        // Clippy checks the plug-in as a member of the workspace, and need not do so again.
-        .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cargo runs");
     assert!(status.success(), "the Open MPI plug-in did not build");

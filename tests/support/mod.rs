@@ -113,15 +113,52 @@ pub fn shell(launcher: &[&str], script: &str, arguments: &[&OsStr]) -> Command {
     command
 }
 
-/// Builds a C file of `tests/mpi`.
+/// An installation of Open MPI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpenMpi {
+    /// The system's.
+    V4,
+    /// The one that `tests/run` installs in the build folder.
+    V5,
+}
+
+impl OpenMpi {
+    pub const BOTH: [Self; 2] = [Self::V4, Self::V5];
+
+    /// Makes it the one that `command` finds.
+    pub fn chosen_for(self, mut command: Command) -> Command {
+        if self == Self::V5 {
+            let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("openmpi-5");
+            assert!(prefix.exists(), "tests/run installs {}", prefix.display());
+            let mut path = prefix.join("bin").into_os_string();
+            path.extend([OsStr::new(":"), &std::env::var_os("PATH").unwrap()]);
+            command
+                .env("PATH", path)
+                .env("OMPI_CC", "gcc")
+                .env("LD_LIBRARY_PATH", prefix.join("lib"));
+        }
+        command
+    }
+
+    /// Builds a C file of `tests/mpi`.
+    pub fn compile(self, name: &str, options: &[&str]) -> PathBuf {
+        // A file for each test, so that none is rewritten while it runs.
+        let built = Path::new(env!("CARGO_TARGET_TMPDIR"))
+            .join(format!("{}-{name}-{self:?}", std::thread::current().name().unwrap()));
+        let mut compiler = self.chosen_for(limited("mpicc"));
+        compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]).args(options);
+        compiler
+            .arg(root().join(format!("tests/mpi/{name}.c")))
+            .arg("-o")
+            .arg(&built)
+            .run()
+            .exits(0);
+        built
+    }
+}
+
 pub fn compile(name: &str, options: &[&str]) -> PathBuf {
-    // A file for each test, so that none is rewritten while it runs.
-    let built = Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .join(format!("{}-{name}", std::thread::current().name().unwrap()));
-    let mut compiler = limited("mpicc");
-    compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]).args(options);
-    compiler.arg(root().join(format!("tests/mpi/{name}.c"))).arg("-o").arg(&built).run().exits(0);
-    built
+    OpenMpi::V4.compile(name, options)
 }
 
 /// A message that differs for each seed.

@@ -46,14 +46,19 @@ pub(super) struct StashPool {
     /// Class `n` has capacities of `n` grains.
     spare: [Vec<Vec<u8>>; CLASSES + 1],
     spare_bytes: usize,
-/// With the latest last.
-long: VecDeque<Vec<u8>>,
-long_bytes: usize,
+    /// With the latest last.
+    long: VecDeque<Vec<u8>>,
+    long_bytes: usize,
 }
 
 impl Default for StashPool {
     fn default() -> Self {
-        Self { spare: [const { Vec::new() }; CLASSES + 1], spare_bytes: 0, long: VecDeque::new(), long_bytes: 0 }
+        Self {
+            spare: [const { Vec::new() }; CLASSES + 1],
+            spare_bytes: 0,
+            long: VecDeque::new(),
+            long_bytes: 0,
+        }
     }
 }
 
@@ -65,7 +70,9 @@ impl StashPool {
             return Stash::Inline { len: 0, bytes: [0; INLINE] };
         }
         let class = len.div_ceil(GRAIN);
-        let Some(spare) = self.spare.get_mut(class).map(Vec::pop) else { return Stash::Heap(self.take_long(class * GRAIN)) };
+        let Some(spare) = self.spare.get_mut(class).map(Vec::pop) else {
+            return Stash::Heap(self.take_long(class * GRAIN));
+        };
         self.spare_bytes -= spare.as_ref().map_or(0, Vec::capacity);
         Stash::Heap(spare.unwrap_or_else(|| Vec::with_capacity(class * GRAIN)))
     }
@@ -75,27 +82,29 @@ impl StashPool {
         let Stash::Heap(mut stash) = stash else { return };
         let capacity = stash.capacity();
         stash.clear();
-let Some(class) = self.spare.get_mut(capacity / GRAIN) else { return self.keep_long(stash) };
-if self.spare_bytes + capacity <= MOST_SPARE {
-class.push(stash);
-self.spare_bytes += capacity;
-}
-}
+        let Some(class) = self.spare.get_mut(capacity / GRAIN) else {
+            return self.keep_long(stash);
+        };
+        if self.spare_bytes + capacity <= MOST_SPARE {
+            class.push(stash);
+            self.spare_bytes += capacity;
+        }
+    }
 
-#[inline(never)]
-fn take_long(&mut self, capacity: usize) -> Vec<u8> {
-let at = self.long.iter().rposition(|spare| spare.capacity() == capacity);
-let spare = at.and_then(|at| self.long.remove(at));
-self.long_bytes -= spare.as_ref().map_or(0, Vec::capacity);
-spare.unwrap_or_else(|| Vec::with_capacity(capacity))
-}
+    #[inline(never)]
+    fn take_long(&mut self, capacity: usize) -> Vec<u8> {
+        let at = self.long.iter().rposition(|spare| spare.capacity() == capacity);
+        let spare = at.and_then(|at| self.long.remove(at));
+        self.long_bytes -= spare.as_ref().map_or(0, Vec::capacity);
+        spare.unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
 
-#[inline(never)]
-fn keep_long(&mut self, stash: Vec<u8>) {
-self.long_bytes += stash.capacity();
-self.long.push_back(stash);
-while let Some(oldest) = self.long.pop_front_if(|_| self.long_bytes > MOST_SPARE_LONG) {
-self.long_bytes -= oldest.capacity();
-}
-}
+    #[inline(never)]
+    fn keep_long(&mut self, stash: Vec<u8>) {
+        self.long_bytes += stash.capacity();
+        self.long.push_back(stash);
+        while let Some(oldest) = self.long.pop_front_if(|_| self.long_bytes > MOST_SPARE_LONG) {
+            self.long_bytes -= oldest.capacity();
+        }
+    }
 }

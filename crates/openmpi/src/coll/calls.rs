@@ -16,7 +16,7 @@ use crate::running::Adapter;
 /// Up to this many bytes, an allreduce is little more than a barrier.
 const SHORT: usize = 4 << 10;
 /// From this many on, a reduce gains by needing no copy of the whole vector.
-const LONG: usize = 64 << 10;
+const LONG: usize = 256 << 10;
 
 pub fn offer<A: Adapter>(offers: &mut Collectives<()>) {
     offers.allreduce.function = Some(allreduce::<A>);

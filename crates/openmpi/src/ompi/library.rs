@@ -227,3 +227,17 @@ pub fn uses_threads() -> bool {
     // SAFETY: a flag that is written only in `MPI_Init`.
     unsafe { *symbols().uses_threads }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_series_are_declined_before_anything_is_read() {
+        for version in
+            ["Open MPI v4.0.7", "Open MPI v4.10.0", "Open MPI v5.1.0", "Open MPI v6.0.0a1", ""]
+        {
+            assert_eq!(identify(&Library::this(), version).err().as_deref(), Some(SUPPORTED));
+        }
+    }
+}
