@@ -15,7 +15,8 @@ static int draw(int below) {
 
 /* No two bytes of the result overlap, so it can be received into. */
 static MPI_Datatype random_type(int depth) {
-    MPI_Datatype leaves[] = {MPI_CHAR, MPI_INT, MPI_DOUBLE, MPI_SHORT_INT, MPI_DOUBLE_INT, MPI_C_DOUBLE_COMPLEX};
+    /* None is wider than a double: 5.0's MPI_Pack skips a long double's padding, and misplaces complex ones. */
+    MPI_Datatype leaves[] = {MPI_CHAR, MPI_INT, MPI_DOUBLE, MPI_SHORT_INT, MPI_DOUBLE_INT, MPI_SHORT};
     MPI_Datatype type, inner[2];
     if (depth == 0) return MPI_Type_dup(leaves[draw(6)], &type), type;
 
