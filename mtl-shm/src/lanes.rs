@@ -59,21 +59,23 @@ impl Lanes {
     }
 
     /// A frame of any lane, with the one that had the last frame last in turn.
-    #[inline]
-    pub fn next_in_turn(&mut self) -> Option<(usize, Arrival)> {
-        let after = self.hot.min(self.current + 1);
-        let found = (after..self.hot)
-            .chain(0..after)
-            .find_map(|at| self.peek(at))
-            .or_else(|| self.next_cold())?;
+    #[inline(always)]
+pub fn next_in_turn(&mut self) -> Option<(usize, Arrival)> {
+                let mut at = self.current;
+        let found = (0..self.hot)
+            .find_map(|_| {
+                at = if at + 1 < self.hot { at + 1 } else { 0 };
+                self.peek(at)
+            })
+            .or_else(|| if self.hot < self.lanes.len() { self.next_cold() } else { None })?;
         self.current = found.0;
         Some(found)
     }
 
     /// Readies the lane that had the last frame for another like it.
     #[inline]
-    pub fn prefetch(&self, awaits_reply: bool) {
-        if let Some(lane) = self.lanes.get(self.current) {
+    pub fn prefetch(&mut self, awaits_reply: bool) {
+        if let Some(lane) = self.lanes.get_mut(self.current) {
             lane.reader.prefetch_likely_payload(awaits_reply);
         }
     }

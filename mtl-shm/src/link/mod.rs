@@ -36,7 +36,7 @@ pub struct ShmConfig {
 
 impl Default for ShmConfig {
     fn default() -> Self {
-        Self { eager_limit: 128 << 10 }
+        Self { eager_limit: 256 << 10 }
     }
 }
 

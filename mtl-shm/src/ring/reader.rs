@@ -8,6 +8,11 @@ use datatype::cache;
 
 use super::{Control, ELSEWHERE, LINE, Memory, WORD};
 
+/// A payload is polled so much at a time, and so many times. After a longer wait one crossing hardly
+/// counts, and the caller may be a program that polls between bits of work.
+const BYTES_PER_POLL: usize = 1 << 10;
+const EAGER_POLLS: usize = 192;
+
 /// A control word points outside the ring.
 #[derive(Debug)]
 pub(crate) struct Corrupt;
@@ -25,6 +30,8 @@ pub(crate) struct Reader<M> {
     unpublished: usize,
     /// Where the next payload will be if it is as long as the last.
     likely_payload: Range<usize>,
+/// How many polls have found nothing since the last frame.
+idle_polls: usize,
 }
 
 /// A control word that belongs to the reader's next frame.
@@ -53,7 +60,7 @@ impl<M: Memory> Reader<M> {
             read: 0,
             publish_at: Self::PUBLISH_EVERY,
             unpublished: 0,
-            likely_payload: 0..0,
+            likely_payload: 0..0, idle_polls: 0,
         }
     }
 
@@ -75,14 +82,17 @@ impl<M: Memory> Reader<M> {
     /// Polls the lines of a payload along with its cell, so that they cross together. That would
     /// slow a stream of short messages, so for those it is done only while a reply is awaited.
     #[inline]
-    pub fn prefetch_likely_payload(&self, awaits_reply: bool) {
-        if !awaits_reply && self.likely_payload.len() < M::NARROW.longest_payload() {
+    pub fn prefetch_likely_payload(&mut self, awaits_reply: bool) {
+        let Range { start, end } = self.likely_payload;
+        if start >= end || (!awaits_reply && end - start < M::NARROW.longest_payload()) {
             return;
         }
-        cache::prefetch_all(
-            self.memory.address(self.likely_payload.start),
-            self.likely_payload.len(),
-        );
+        let at = start + self.idle_polls % (end - start).div_ceil(BYTES_PER_POLL) * BYTES_PER_POLL;
+        cache::prefetch_all(self.memory.address(at), BYTES_PER_POLL.min(end - at));
+        self.idle_polls += 1;
+        if self.idle_polls == EAGER_POLLS {
+            self.likely_payload.end = 0;
+        }
     }
 
     /// The header and payload of the frame that `peek` has just found. Taking it shows that the
@@ -100,6 +110,7 @@ impl<M: Memory> Reader<M> {
         self.likely_payload.end = 0;
         if payload_start >= M::NARROW.start {
             let next = payload_start + payload_len.next_multiple_of(LINE);
+self.idle_polls = 0;
             self.likely_payload = next..next + payload_len.min(M::NARROW.longest_payload());
             let weight =
                 if payload_start < M::WIDE.start { M::WIDE.len / M::NARROW.len } else { 1 };

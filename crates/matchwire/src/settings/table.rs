@@ -36,7 +36,7 @@ pub const TABLE: &[Setting] = &[
     },
     Setting {
         name: "MATCHWIRE_SHM_EAGER_LIMIT",
-        default: "128 KiB",
+        default: "256 KiB",
         help: "The longest message that shared memory sends without waiting for its receive. Past 2 MiB it has no more effect.",
         apply: |settings, text| size(text).map(|size| settings.shm.eager_limit = size),
     },
