@@ -109,9 +109,10 @@ fn the_users_own_mca_settings_win() {
         ran.succeeds_on_matchwire().complains(&format!("select: component {pml} selected"));
     }
     mpirun(2).env("OMPI_MCA_pml", "^ucx").arg(&program).run().succeeds_on_matchwire();
-    for series in OpenMpi::BOTH {
+    let names = ["mca_base_component_path", "opal_mca_base_component_path"];
+    for (series, name) in OpenMpi::BOTH.into_iter().flat_map(|it| names.map(|name| (it, name))) {
         let mut job = series.chosen_for(mpirun(2));
-        job.args(["--mca", "mca_base_component_path", "SYSTEM_DEFAULT"]);
+        job.args(["--mca", name, "SYSTEM_DEFAULT"]);
         let ran = job.arg(series.compile("hello", &[])).run();
         let is_quiet = ran.stderr.lines().all(|line| line.starts_with("matchwire: rank"));
         ran.succeeds_on_matchwire().require(is_quiet, "no warning");

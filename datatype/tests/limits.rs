@@ -112,3 +112,17 @@ fn slices_are_checked_at_both_ends() {
     assert_eq!(backwards.unpack(&mut memory, 2, 0, b"xy"), Ok(()));
     assert_eq!(&memory, b"ybx");
 }
+
+#[test]
+fn a_table_too_long_for_the_cache_moves_every_block() {
+    const BLOCKS: usize = 1 << 20;
+    let places: Vec<_> = (0..BLOCKS).map(|at| at * 7919 % BLOCKS).collect();
+    let fields = places.iter().map(|&at| field(at as isize, &Layout::bytes(1)));
+    let plan = Layout::structure(fields).unwrap().compile();
+    let memory: Vec<_> = (0..BLOCKS).map(|at| (at % 251) as u8).collect();
+    let (mut packed, mut restored) = (vec![0; BLOCKS], vec![0; BLOCKS]);
+    plan.pack(&memory, 0, 0, &mut packed[..BLOCKS / 2]).unwrap();
+    plan.pack(&memory, 0, BLOCKS / 2, &mut packed[BLOCKS / 2..]).unwrap();
+    plan.unpack(&mut restored, 0, 0, &packed).unwrap();
+    assert!(packed.iter().eq(places.iter().map(|&at| &memory[at])) && restored == memory);
+}

@@ -60,8 +60,8 @@ impl Lanes {
 
     /// A frame of any lane, with the one that had the last frame last in turn.
     #[inline(always)]
-pub fn next_in_turn(&mut self) -> Option<(usize, Arrival)> {
-                let mut at = self.current;
+    pub fn next_in_turn(&mut self) -> Option<(usize, Arrival)> {
+        let mut at = self.current;
         let found = (0..self.hot)
             .find_map(|_| {
                 at = if at + 1 < self.hot { at + 1 } else { 0 };

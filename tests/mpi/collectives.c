@@ -1,6 +1,7 @@
 /* The collectives that the coll component serves or passes on, against results worked out here. */
 #include <complex.h>
 #include <stdint.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -114,10 +115,37 @@ static void messages_move_meanwhile(void) {
     MPI_Comm_free(&other);
 }
 
+/* Rank 0 always comes last, so its allreduces hardly wait. Its other request must advance all the same. */
+static void short_collectives_move_other_requests(void) {
+    MPI_Comm pair;
+    MPI_Request request;
+    MPI_Comm_split(WORLD, rank < 2 ? 0 : MPI_UNDEFINED, 0, &pair);
+    if (pair == MPI_COMM_NULL) return;
+    MPI_Iallreduce(in, out, 70000, MPI_INT, MPI_BOR, pair, &request);
+    for (int done = 0; !done; MPI_Allreduce(MPI_IN_PLACE, &done, 1, MPI_INT, MPI_MAX, pair)) {
+        if (rank == 0) usleep(200);
+        else MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&pair);
+}
+
+/* Open MPI's own components would not notice, so this shows that ours has served the call. */
+static void disagreements_are_errors(void) {
+    MPI_Datatype types[] = {MPI_UNSIGNED_CHAR, MPI_INT, MPI_LONG, MPI_DOUBLE, MPI_REAL};
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int i = 0; i < 5; i++) CHECK(MPI_Allreduce(in, out, 1, types[i], rank ? MPI_MIN : MPI_MAX, WORLD) == MPI_ERR_OTHER);
+    int code = MPI_Reduce(in, out, 70000, MPI_INT, rank ? MPI_MIN : MPI_MAX, 0, WORLD);
+    CHECK(rank || code == MPI_ERR_OTHER);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     operations();
     messages_move_meanwhile();
+    short_collectives_move_other_requests();
+    disagreements_are_errors();
     /* Every size of group, in reverse order, on contexts that are used again. */
     for (int size = 1; size <= ranks; size++) {
         MPI_Comm comm;

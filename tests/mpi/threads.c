@@ -5,6 +5,8 @@
 
 enum { THREADS = 4, ROUNDS = 1000, MOST = 50000 };
 
+static MPI_Comm comms[THREADS];
+
 static int count_in(int round) { return round % 100 ? round % 40 : MOST; }
 
 static void *sender(void *tag_as_pointer) {
@@ -43,6 +45,8 @@ static void *receiver(void *tag_as_pointer) {
         CHECK(count_of(&status, MPI_INT) == count_in(round) && filled(in, count_in(round), round + tag));
         MPI_Recv(in, MOST, MPI_INT, other, THREADS + tag, WORLD, &status);
         CHECK(count_of(&status, MPI_INT) == 1 && in[0] == round);
+        MPI_Allreduce(&(int){round + tag + rank}, in, 1, MPI_INT, MPI_SUM, comms[tag]);
+        CHECK(in[0] == 2 * (round + tag) + 1);
     }
     MPI_Recv(NULL, 0, MPI_INT, other, tag, WORLD, &status);
     return free(in), NULL;
@@ -50,8 +54,17 @@ static void *receiver(void *tag_as_pointer) {
 
 int main(void) {
     pthread_t threads[2 * THREADS];
+#if OMPI_MAJOR_VERSION >= 5
+    /* This starts the components before the thread level is known. */
+    MPI_Session session;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+#endif
     start(MPI_THREAD_MULTIPLE);
+    for (int i = 0; i < THREADS; i++) MPI_Comm_dup(WORLD, &comms[i]);
     for (long i = 0; i < 2 * THREADS; i++) CHECK(!pthread_create(&threads[i], NULL, i % 2 ? sender : receiver, (void *)(i / 2)));
     for (int i = 0; i < 2 * THREADS; i++) pthread_join(threads[i], NULL);
+#if OMPI_MAJOR_VERSION >= 5
+    MPI_Session_finalize(&session);
+#endif
     return finish();
 }

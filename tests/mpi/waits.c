@@ -35,7 +35,7 @@ static void every_kind_gets_its_status(void) {
     MPI_Request_free(&requests[PERSISTENT]);
 }
 
-static void a_failure_ends_the_wait_for_an_earlier_request(void) {
+static void a_failure_ends_the_wait_for_an_earlier_request(int fails_first) {
     MPI_Request requests[3];
     MPI_Status statuses[3];
     int in[3];
@@ -43,6 +43,7 @@ static void a_failure_ends_the_wait_for_an_earlier_request(void) {
     MPI_Barrier(WORLD);
     MPI_Send(in, 0, MPI_INT, other, 0, WORLD);
     MPI_Send(PAIR, 2, MPI_INT, other, 2, WORLD);
+    if (fails_first) MPI_Barrier(WORLD);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     CHECK(MPI_Waitall(3, requests, statuses) == MPI_ERR_IN_STATUS);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
@@ -70,7 +71,8 @@ int main(void) {
     start(MPI_THREAD_SINGLE);
     other = rank ^ 1;
     every_kind_gets_its_status();
-    a_failure_ends_the_wait_for_an_earlier_request();
+    a_failure_ends_the_wait_for_an_earlier_request(0);
+    a_failure_ends_the_wait_for_an_earlier_request(1);
     a_request_outlives_its_communicator();
     return finish();
 }

@@ -61,12 +61,14 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let users =
         |name: &str| env::var_os(format!("OMPI_MCA_{name}")).filter(|value| !value.is_empty());
     // A search path of the user's own adds to ours.
-    let given_path =
-        value_of(&arguments, SEARCH_PATH).and_then(|at| arguments.drain(at - 2..=at).next_back());
-    let search_path = given_path
-        .or_else(|| users(SEARCH_PATH))
-        .or_else(|| users(LONG_SEARCH_PATH))
-        .unwrap_or(USUAL_FOLDERS.into());
+    let ours_then = |others: &OsStr| [folder.as_os_str(), others].join(OsStr::new(":"));
+    for name in [SEARCH_PATH, LONG_SEARCH_PATH] {
+        if let Some(at) = value_of(&arguments, name) {
+            (arguments[at - 1], arguments[at]) =
+                (LONG_SEARCH_PATH.into(), ours_then(&arguments[at]));
+        }
+    }
+    let search_path = users(SEARCH_PATH).or_else(|| users(LONG_SEARCH_PATH));
     // Only `cm` uses an MTL, so naming one asks for it.
     let mtl = value_of(&arguments, "mtl").map(|at| arguments[at].clone()).or_else(|| users("mtl"));
     let names_mtl = mtl.is_some_and(|list| !list.as_encoded_bytes().starts_with(b"^"));
@@ -77,7 +79,7 @@ pub fn exec(mut arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         }
     }
     let settings = [
-        (LONG_SEARCH_PATH, [folder.as_os_str(), &search_path].join(OsStr::new(":"))),
+        (LONG_SEARCH_PATH, ours_then(&search_path.unwrap_or(USUAL_FOLDERS.into()))),
         ("pml", choice(users("pml"), pml)),
         ("mtl", choice(users("mtl"), mtl)),
     ];

@@ -39,8 +39,14 @@ impl Backoff {
     /// poll, and returns whether to [`give_way`](Self::give_way) now.
     #[inline]
     pub fn spin(&mut self) -> bool {
-        self.spins = (self.spins + 1) % SPINS;
-        self.spins == 0 || CROWDED_FOR.load(Relaxed) > 0
+        self.spins = self.spins.wrapping_add(1);
+        Self::is_due(self.spins)
+    }
+
+    /// As [`spin`](Self::spin), for a caller that counts its polls itself.
+    #[inline]
+    pub fn is_due(polls: u32) -> bool {
+        polls.is_multiple_of(SPINS) || CROWDED_FOR.load(Relaxed) > 0
     }
 
     /// Lets another thread have the core, if one wants it.

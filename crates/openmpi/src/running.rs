@@ -4,6 +4,7 @@
 
 use std::ffi::c_int;
 use std::slice;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use matchwire::Backoff;
 use mtl_core::{BitLayout, Completion, Message, Mtl, Progress, RequestId, Status};
@@ -19,6 +20,9 @@ const STEPS: usize = 256;
 
 /// A blocking call gives Open MPI's other components a turn once in this many steps.
 const STEPS_PER_TURN: u32 = 64;
+
+/// Set by one of our own waits as it calls Open MPI. It is a hint: any thread may take it.
+static IS_OTHERS_TURN: AtomicBool = AtomicBool::new(false);
 
 static TRANSPORT: Exclusive<Option<Transport>> = Exclusive::new(None);
 
@@ -122,6 +126,11 @@ pub unsafe extern "C" fn add_procs(procs: *const &Proc, count: usize) -> c_int {
 
 /// A communicator can hold processes that `add_procs` never saw, met through a third job.
 pub extern "C" fn add_comm(comm: &Communicator) -> c_int {
+    // If one of 5.0's sessions has started us, `MPI_Init` can still raise the thread level. It adds
+    // the world afterwards, before any other thread may call.
+    if !is_threaded() && ompi::allows_threads() {
+        TRANSPORT.set_threaded(true);
+    }
     let add_channel = |transport: &mut Transport| {
         let peers = comm.remotes().map(|name| transport.procs.peer(name)).collect();
         transport.channels.add(comm, peers);
@@ -213,32 +222,37 @@ pub fn cancel<A: Adapter>(pending: impl FnOnce() -> Option<RequestId>) -> c_int 
 
 /// What one step of progress came to.
 #[derive(PartialEq, Eq)]
-pub enum Step {
+enum Step {
     Idle,
     Moved,
     /// It completed the only pending request.
     Drained,
 }
 
+/// Also returns how many steps the process has taken, since one call may take only a few.
 #[inline(always)]
-pub fn step<A: Adapter>() -> Step {
-    let (step, rest) = with(
+fn step<A: Adapter>() -> (Step, u32) {
+    let (step, steps, rest) = with(
         #[inline(always)]
-        |transport| match transport.progress() {
-            Progress::Completed(completion) => {
-                let step = if transport.has_pending() { Step::Moved } else { Step::Drained };
-                // SAFETY: only the adapter that Open MPI chose starts requests or makes progress.
-                (step, unsafe { A::record(transport, completion) })
-            }
-            Progress::Moved => (Step::Moved, None),
-            Progress::Idle => (Step::Idle, None),
+        |transport| {
+            transport.steps = transport.steps.wrapping_add(1);
+            let (step, rest) = match transport.progress() {
+                Progress::Completed(completion) => {
+                    let step = if transport.has_pending() { Step::Moved } else { Step::Drained };
+                    // SAFETY: only the adapter that Open MPI chose starts requests or makes progress.
+                    (step, unsafe { A::record(transport, completion) })
+                }
+                Progress::Moved => (Step::Moved, None),
+                Progress::Idle => (Step::Idle, None),
+            };
+            (step, transport.steps, rest)
         },
     );
     if let Some(rest) = rest {
         // SAFETY: it has just been recorded.
         unsafe { A::finish(rest) };
     }
-    step
+    (step, steps)
 }
 
 /// Makes progress, on all requests and for Open MPI's other components, until `is_done`.
@@ -249,17 +263,21 @@ pub fn wait_until<A: Adapter>(is_done: impl FnMut() -> bool) {
 
 /// As `wait_until`, but asks now and then whether to give up.
 #[inline(always)]
-pub fn wait_unless<A: Adapter>(mut is_done: impl FnMut() -> bool, gives_up: impl Fn() -> bool) {
-    let (mut backoff, mut steps) = (Backoff::new(), 0);
+pub fn wait_unless<A: Adapter>(
+    mut is_done: impl FnMut() -> bool,
+    mut gives_up: impl FnMut() -> bool,
+) {
+    let mut backoff = Backoff::new();
     while !is_done() {
-        if step::<A>() == Step::Idle {
+        let (step, steps) = step::<A>();
+        if step == Step::Idle {
             backoff.idle();
         }
-        steps = (steps + 1) % STEPS_PER_TURN;
-        if steps == 0 {
+        if steps.is_multiple_of(STEPS_PER_TURN) {
             if gives_up() {
                 return;
             }
+            IS_OTHERS_TURN.store(true, Relaxed);
             ompi::progress();
         }
     }
@@ -267,15 +285,25 @@ pub fn wait_unless<A: Adapter>(mut is_done: impl FnMut() -> bool, gives_up: impl
 
 /// Called in all of Open MPI's waits. Returns whether there was anything to do.
 pub extern "C" fn progress<A: Adapter>() -> c_int {
+    // Said to be busy, Open MPI does not give up the core while our caller has work.
+    if IS_OTHERS_TURN.load(Relaxed) {
+        IS_OTHERS_TURN.store(false, Relaxed);
+        return 1;
+    }
     // With nothing pending, the program may be about to post the receive for the next frame.
-    let mut last = Step::Moved;
-    let steps = (0..STEPS).take_while(|_| {
-        last = step::<A>();
-        last == Step::Moved
-    });
-    let idle = steps.count() == 0 && last == Step::Idle;
-    if with(|transport| transport.note_poll(idle)) && !ompi::yields_when_idle() {
+    let (first, steps) = step::<A>();
+    if first == Step::Moved {
+        keep_stepping::<A>();
+    }
+    let idle = first == Step::Idle;
+    if idle && Backoff::is_due(steps) && !ompi::yields_when_idle() {
         Backoff::give_way();
     }
     (!idle).into()
+}
+
+/// Apart from the first step, which programs that test in a loop take all the time.
+#[inline(never)]
+fn keep_stepping<A: Adapter>() {
+    (1..STEPS).find(|_| step::<A>().0 != Step::Moved);
 }

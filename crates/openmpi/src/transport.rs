@@ -34,11 +34,10 @@ pub struct Transport {
     pub collectives: Collectives,
     /// The names of the components that have started it. Open MPI stops all but one.
     pub users: Vec<&'static str>,
-    /// How many requests have ended with an error.
-    pub failures: usize,
+    /// How many steps of progress have been taken. It wraps.
+    pub steps: u32,
     /// How many completions are still to come.
     pending: usize,
-    backoff: Backoff,
     stats: bool,
 }
 
@@ -116,9 +115,8 @@ impl Transport {
             channels: Channels::default(),
             collectives: Collectives::new(Rank(me.rank).into()),
             users: Vec::new(),
-            failures: 0,
+            steps: 0,
             pending: 0,
-            backoff: Backoff::new(),
             stats: settings.stats,
         })
     }
@@ -229,7 +227,7 @@ impl Transport {
 
     /// Fills in the status of a request that has ended.
     #[inline(always)]
-    pub fn conclude(&mut self, outcome: mtl_core::Result<Status>, out: &mut ompi::Status) {
+    pub fn conclude(&self, outcome: mtl_core::Result<Status>, out: &mut ompi::Status) {
         out.error = ompi::SUCCESS;
         match outcome {
             Ok(status) => self.describe(status, out),
@@ -240,7 +238,7 @@ impl Transport {
     /// Concludes a request that ended as it was started, or else returns its id.
     #[inline(always)]
     pub fn conclude_start(
-        &mut self,
+        &self,
         started: mtl_core::Result<Started>,
         out: &mut ompi::Status,
     ) -> Option<RequestId> {
@@ -253,7 +251,7 @@ impl Transport {
     }
 
     #[cold]
-    fn describe_failure(&mut self, error: Error, out: &mut ompi::Status) {
+    fn describe_failure(&self, error: Error, out: &mut ompi::Status) {
         (out.source, out.tag, out.len) = (ompi::ANY_SOURCE, ompi::ANY_TAG, 0);
         if let Error::Truncated { status, capacity } = error {
             self.describe(Status { len: capacity, ..status }, out);
@@ -261,7 +259,6 @@ impl Transport {
         out.cancelled = (error == Error::Cancelled).into();
         if error != Error::Cancelled {
             out.error = code(error);
-            self.failures += 1;
         }
     }
 
@@ -281,15 +278,6 @@ impl Transport {
             Progress::Moved => Progress::Moved,
             Progress::Idle => Progress::Idle,
         }
-    }
-
-    /// Returns whether the caller has been idle for long enough to give up the core.
-    #[inline]
-    pub fn note_poll(&mut self, idle: bool) -> bool {
-        if !idle {
-            self.backoff = Backoff::new();
-        }
-        idle && self.backoff.spin()
     }
 
     /// True once for every so many requests that are left pending.

@@ -30,8 +30,8 @@ pub(crate) struct Reader<M> {
     unpublished: usize,
     /// Where the next payload will be if it is as long as the last.
     likely_payload: Range<usize>,
-/// How many polls have found nothing since the last frame.
-idle_polls: usize,
+    /// How many polls have found nothing since the last frame.
+    idle_polls: usize,
 }
 
 /// A control word that belongs to the reader's next frame.
@@ -60,7 +60,8 @@ impl<M: Memory> Reader<M> {
             read: 0,
             publish_at: Self::PUBLISH_EVERY,
             unpublished: 0,
-            likely_payload: 0..0, idle_polls: 0,
+            likely_payload: 0..0,
+            idle_polls: 0,
         }
     }
 
@@ -110,7 +111,7 @@ impl<M: Memory> Reader<M> {
         self.likely_payload.end = 0;
         if payload_start >= M::NARROW.start {
             let next = payload_start + payload_len.next_multiple_of(LINE);
-self.idle_polls = 0;
+            self.idle_polls = 0;
             self.likely_payload = next..next + payload_len.min(M::NARROW.longest_payload());
             let weight =
                 if payload_start < M::WIDE.start { M::WIDE.len / M::NARROW.len } else { 1 };

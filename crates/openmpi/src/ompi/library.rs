@@ -30,6 +30,7 @@ pub struct Symbols {
     world_size: unsafe extern "C" fn() -> c_int,
     process_info: *const u8,
     uses_threads: *const bool,
+    thread_multiple: *const bool,
     pub world: *const Communicator,
     pub fortran_requests: *mut c_void,
     pub allocate_attached: unsafe extern "C" fn(usize) -> *mut u8,
@@ -162,6 +163,7 @@ impl Symbols {
                 world_size: find(library, "ompi_proc_world_size")?,
                 process_info: find(library, "opal_process_info")?,
                 uses_threads: find(library, "opal_uses_threads")?,
+                thread_multiple: find(library, "ompi_mpi_thread_multiple")?,
                 world: predefined(library, "ompi_mpi_comm_world")?,
                 fortran_requests: find(library, "ompi_request_f_to_c_table")?,
                 allocate_attached: find(library, "mca_pml_base_bsend_request_alloc_buf")?,
@@ -221,10 +223,16 @@ pub fn yields_when_idle() -> bool {
     unsafe { *symbols().yield_when_idle }
 }
 
+/// Whether the level is `MPI_THREAD_MULTIPLE`.
+pub fn allows_threads() -> bool {
+    // SAFETY: as for `uses_threads`.
+    unsafe { *symbols().thread_multiple }
+}
+
 /// Whether Open MPI uses atomics and signals its waiters, as it does above `MPI_THREAD_SINGLE`.
 #[inline]
 pub fn uses_threads() -> bool {
-    // SAFETY: a flag that is written only in `MPI_Init`.
+    // SAFETY: a flag that is written only as MPI or a session starts, on one thread.
     unsafe { *symbols().uses_threads }
 }
 

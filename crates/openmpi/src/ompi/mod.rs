@@ -20,7 +20,8 @@ pub use abi::*;
 pub use communicators::world;
 pub use datatypes::Memory;
 pub use library::{
-    load, my_place, progress, register_progress, series, unregister_progress, yields_when_idle,
+    allows_threads, load, my_place, progress, register_progress, series, unregister_progress,
+    yields_when_idle,
 };
 pub use modules::*;
 pub use objects::send_mode;

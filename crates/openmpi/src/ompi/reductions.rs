@@ -24,7 +24,8 @@ pub const OPS: [Op; 12] = [
 /// The names of types, less `ompi_mpi_`; what their parts can be, by size; and how many they have.
 ///
 /// Pairs with padding are left out: our kernels write it, and a program may keep data there.
-const FAMILIES: [(&str, &[Type], usize); 7] = [
+/// `MPI_BYTE` has the id of `uint8_t`.
+const FAMILIES: [(&str, &[Type], usize); 6] = [
     (
         "signed_char short int long long_long_int int8_t int16_t int32_t int64_t \
          integer integer1 integer2 integer4 integer8",
@@ -43,7 +44,6 @@ const FAMILIES: [(&str, &[Type], usize); 7] = [
         &[Type::F32, Type::F64],
         2,
     ),
-    ("byte", &[Type::Byte], 1),
     ("2int", &[Type::LocatedI32], 1),
     ("float_int", &[Type::LocatedF32], 1),
 ];

@@ -5,12 +5,13 @@
 //! an ordinary success: other components' requests, inactive ones, and errors.
 
 use std::ffi::c_int;
+use std::slice;
 use std::sync::OnceLock;
 
 use super::Out;
 use super::request::{self, Rest};
 use crate::ompi::{self, Request, SUCCESS, Status, Waits};
-use crate::running::{self, with};
+use crate::running;
 
 static THEIRS: OnceLock<Waits> = OnceLock::new();
 
@@ -61,10 +62,8 @@ pub unsafe fn wait_and_free(request: *mut Request, out: Out) -> c_int {
 }
 
 /// Waits for an active request of ours, and retires it if it has succeeded. Returns whether it did.
-///
-/// It gives up once the transport's count of failures is not `failures`.
 #[inline(always)]
-unsafe fn retire(handle: *mut *mut Request, out: Out, failures: usize) -> bool {
+unsafe fn retire(handle: *mut *mut Request, out: Out, gives_up: impl FnMut() -> bool) -> bool {
     // SAFETY: Open MPI passes a live request, which no other thread may wait for.
     unsafe {
         let request = *handle;
@@ -72,7 +71,7 @@ unsafe fn retire(handle: *mut *mut Request, out: Out, failures: usize) -> bool {
             return false;
         }
         let is_complete = || Request::is_complete(request);
-        running::wait_unless::<Rest>(is_complete, || with(|it| it.failures) != failures);
+        running::wait_unless::<Rest>(is_complete, gives_up);
         if !is_complete() || (*request).status.error != SUCCESS {
             return false;
         }
@@ -89,7 +88,7 @@ unsafe fn retire(handle: *mut *mut Request, out: Out, failures: usize) -> bool {
 unsafe extern "C" fn wait_one(handle: *mut *mut Request, out: *mut Status) -> c_int {
     // SAFETY: these are the arguments of `MPI_Wait`.
     unsafe {
-        if retire(handle, out.as_mut(), with(|transport| transport.failures)) {
+        if retire(handle, out.as_mut(), || false) {
             return SUCCESS;
         }
         (theirs().one)(handle, out)
@@ -101,11 +100,22 @@ unsafe extern "C" fn wait_all(
     handles: *mut *mut Request,
     mut outs: *mut Status,
 ) -> c_int {
-    let failures = with(|transport| transport.failures);
+    // A later request's failure ends the wait. It is looked for so seldom that a long list costs no more.
+    let mut turns = 0;
     for at in 0..count {
         // SAFETY: these are the arguments of `MPI_Waitall`, whose statuses may be null.
         unsafe {
-            if !retire(handles.add(at), outs.as_mut(), failures) {
+            let has_failed = |&request: &*mut Request| {
+                (*request).state == ompi::REQUEST_ACTIVE
+                    && Request::is_complete(request)
+                    && (*request).status.error != SUCCESS
+            };
+            let gives_up = || {
+                turns = (turns + 1) % count;
+                turns == 0
+                    && slice::from_raw_parts(handles.add(at), count - at).iter().any(has_failed)
+            };
+            if !retire(handles.add(at), outs.as_mut(), gives_up) {
                 return (theirs().all)(count - at, handles.add(at), outs);
             }
             if !outs.is_null() {
