@@ -74,9 +74,9 @@ impl Lanes {
 
     /// Readies the lane that had the last frame for another like it.
     #[inline]
-    pub fn prefetch(&mut self, awaits_reply: bool) {
+    pub fn prefetch(&mut self) {
         if let Some(lane) = self.lanes.get_mut(self.current) {
-            lane.reader.prefetch_likely_payload(awaits_reply);
+            lane.reader.prefetch_likely_payload();
         }
     }
 

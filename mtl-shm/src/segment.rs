@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, ptr};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::param::page_size;
 
 use crate::ring::{Area, LINE, Memory};
 
@@ -41,6 +42,13 @@ impl Segment {
             unsafe { mm::mmap(ptr::null_mut(), LEN, protection, MapFlags::SHARED, file, 0) }?
                 .cast(),
         ))
+    }
+
+    /// Gets all the pages that long messages use at once, which is several times as fast as by faults.
+    pub fn populate_wide(&self) {
+        let start = Self::WIDE.start / page_size() * page_size();
+        // SAFETY: the range is mapped, and its contents stay. If the kernel declines, faults will do.
+        _ = unsafe { mm::madvise(self.0.add(start).cast(), LEN - start, Advice::LinuxPopulateWrite) };
     }
 
     pub fn close(&self) {

@@ -109,12 +109,10 @@ impl ShmLink {
 
     /// Gives the other lanes and the upkeep their turn. Finds no frame if a peer has been lost.
     #[inline(never)]
-    fn look_around(&mut self) -> Option<(usize, Arrival)> {
+fn look_around(&mut self) -> Option<(usize, Arrival)> {
         let polls = TURN - std::mem::replace(&mut self.turn_left, TURN);
         let found = self.lanes.next_in_turn();
-        if found.is_none() {
-            self.lanes.prefetch(self.sent_last);
-        }
+        if found.is_none() && self.sent_last { self.lanes.prefetch(); }
         if !self.upkeep.is_due(polls, found.is_none()) {
             return found;
         }
@@ -149,6 +147,7 @@ impl ShmLink {
         let is_cramped = payload.len() >= NARROW_PAYLOAD || (!sent && !writer.lacks_cells());
         if is_cramped && may_widen && writer.area() == Segment::NARROW {
             writer.widen();
+writer.memory().populate_wide();
             shuttles.launch();
             self.wide_rings += 1;
         }

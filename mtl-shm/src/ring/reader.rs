@@ -10,8 +10,8 @@ use super::{Control, ELSEWHERE, LINE, Memory, WORD};
 
 /// A payload is polled so much at a time, and so many times. After a longer wait one crossing hardly
 /// counts, and the caller may be a program that polls between bits of work.
-const BYTES_PER_POLL: usize = 1 << 10;
-const EAGER_POLLS: usize = 192;
+const BYTES_PER_POLL: usize = 512;
+const EAGER_POLLS: usize = 128;
 
 /// A control word points outside the ring.
 #[derive(Debug)]
@@ -81,11 +81,11 @@ impl<M: Memory> Reader<M> {
     }
 
     /// Polls the lines of a payload along with its cell, so that they cross together. That would
-    /// slow a stream of short messages, so for those it is done only while a reply is awaited.
-    #[inline]
-    pub fn prefetch_likely_payload(&mut self, awaits_reply: bool) {
+/// slow a stream, so it is only for a caller that awaits a reply.
+#[inline]
+    pub fn prefetch_likely_payload(&mut self) {
         let Range { start, end } = self.likely_payload;
-        if start >= end || (!awaits_reply && end - start < M::NARROW.longest_payload()) {
+        if start >= end {
             return;
         }
         let at = start + self.idle_polls % (end - start).div_ceil(BYTES_PER_POLL) * BYTES_PER_POLL;
