@@ -171,6 +171,13 @@ pub trait Link {
     /// The next event, if there is one. No peer's frames may starve another's.
     fn poll(&mut self) -> Option<Event<'_>>;
 
+    /// Stands in for a [`poll`](Self::poll) that would find nothing, at less cost. It may always
+    /// answer `false`.
+    #[inline]
+    fn is_quiet(&mut self) -> bool {
+        false
+    }
+
     /// Ends the link's life; call it until it is ready. By then every frame that was taken will
     /// arrive even if the link is dropped, and peers that watch this one will see it as lost.
     fn close(&mut self) -> Poll<()>;

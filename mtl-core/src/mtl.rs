@@ -211,6 +211,13 @@ pub trait Mtl {
     /// Does a bounded amount of work without waiting, and reports at most one completion.
     fn progress(&mut self) -> Progress;
 
+    /// Stands in for a call of [`progress`](Self::progress) that would be idle, at less cost. After
+    /// `false`, which it may always answer, that call has to be made.
+    #[inline]
+    fn is_quiet(&mut self) -> bool {
+        false
+    }
+
     /// What each back end in use has carried so far, by its name.
     fn traffic(&self) -> Vec<(&'static str, Traffic)>;
 

@@ -15,18 +15,31 @@ pub struct Pace {
     tick: i64,
 }
 
+#[inline(always)]
+fn reads_clock(idle_polls: u32) -> bool {
+    idle_polls < IDLE_POLLS_PER_CLOCK || idle_polls.is_multiple_of(IDLE_POLLS_PER_CLOCK)
+}
+
 impl Pace {
     /// Counts `busy` polls that found something, and then one more, which may have been `idle`.
     #[inline]
     pub fn is_due(&mut self, busy: u32, idle: bool, clock: impl FnOnce() -> i64) -> bool {
         self.polls_left = self.polls_left.saturating_sub(busy + 1);
         let idle_polls = if busy > 0 || !idle { 0 } else { self.idle_polls };
-        let reads_clock = idle
-            && (idle_polls < IDLE_POLLS_PER_CLOCK
-                || idle_polls.is_multiple_of(IDLE_POLLS_PER_CLOCK));
-        let has_ticked = reads_clock && clock() != self.tick;
+        let has_ticked = idle && reads_clock(idle_polls) && clock() != self.tick;
         self.idle_polls = if has_ticked { 0 } else { idle_polls.wrapping_add(1) };
         self.polls_left == 0 || has_ticked
+    }
+
+    /// Counts an idle poll, if it needs neither upkeep nor the clock. Returns whether it did.
+    #[inline(always)]
+    pub fn lets_pass(&mut self) -> bool {
+        let passes = self.polls_left > 1 && !reads_clock(self.idle_polls);
+        if passes {
+            self.polls_left -= 1;
+            self.idle_polls = self.idle_polls.wrapping_add(1);
+        }
+        passes
     }
 
     /// Notes that upkeep was done at `now`, and returns whether the clock had ticked since the last.

@@ -72,6 +72,12 @@ impl Lanes {
         Some(found)
     }
 
+    /// Whether all are hot, and none has a frame.
+    #[inline(always)]
+    pub fn are_quiet(&self) -> bool {
+        self.hot == self.lanes.len() && self.lanes.iter().all(|lane| lane.reader.peek().is_none())
+    }
+
     /// Readies the lane that had the last frame for another like it.
     #[inline]
     pub fn prefetch(&mut self) {

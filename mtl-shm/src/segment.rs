@@ -48,7 +48,9 @@ impl Segment {
     pub fn populate_wide(&self) {
         let start = Self::WIDE.start / page_size() * page_size();
         // SAFETY: the range is mapped, and its contents stay. If the kernel declines, faults will do.
-        _ = unsafe { mm::madvise(self.0.add(start).cast(), LEN - start, Advice::LinuxPopulateWrite) };
+        _ = unsafe {
+            mm::madvise(self.0.add(start).cast(), LEN - start, Advice::LinuxPopulateWrite)
+        };
     }
 
     pub fn close(&self) {

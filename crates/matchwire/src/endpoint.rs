@@ -61,6 +61,7 @@ impl Mtl for Endpoint {
         fn cancel(&mut {self}, request: RequestId) -> Cancel;
         fn detach(&mut {self}, request: RequestId) -> bool;
         fn progress(&mut {self}) -> Progress;
+        fn is_quiet(&mut {self}) -> bool;
         fn traffic(&{self}) -> Vec<(&'static str, Traffic)>;
         fn reach(&{self}, peer: Peer) -> Reach;
         fn close_window(&mut {self}, window: usize) -> Poll<()>;

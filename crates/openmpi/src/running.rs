@@ -235,7 +235,6 @@ fn step<A: Adapter>() -> (Step, u32) {
     let (step, steps, rest) = with(
         #[inline(always)]
         |transport| {
-            transport.steps = transport.steps.wrapping_add(1);
             let (step, rest) = match transport.progress() {
                 Progress::Completed(completion) => {
                     let step = if transport.has_pending() { Step::Moved } else { Step::Drained };
@@ -245,6 +244,7 @@ fn step<A: Adapter>() -> (Step, u32) {
                 Progress::Moved => (Step::Moved, None),
                 Progress::Idle => (Step::Idle, None),
             };
+            transport.steps = transport.steps.wrapping_add(1);
             (step, transport.steps, rest)
         },
     );
@@ -290,20 +290,29 @@ pub extern "C" fn progress<A: Adapter>() -> c_int {
         IS_OTHERS_TURN.store(false, Relaxed);
         return 1;
     }
-    // With nothing pending, the program may be about to post the receive for the next frame.
-    let (first, steps) = step::<A>();
-    if first == Step::Moved {
-        keep_stepping::<A>();
-    }
-    let idle = first == Step::Idle;
-    if idle && Backoff::is_due(steps) && !ompi::yields_when_idle() {
+    // Programs that test in a loop come here all the time, and mostly for nothing.
+    let (is_quiet, polls) = with(
+        #[inline(always)]
+        |transport| {
+            transport.polls = transport.polls.wrapping_add(1);
+            (transport.endpoint.is_quiet(), transport.polls)
+        },
+    );
+    let idle = is_quiet || !take_steps::<A>();
+    if idle && Backoff::is_due(polls) && !ompi::yields_when_idle() {
         Backoff::give_way();
     }
     (!idle).into()
 }
 
-/// Apart from the first step, which programs that test in a loop take all the time.
+/// Returns whether there was anything to do.
 #[inline(never)]
-fn keep_stepping<A: Adapter>() {
-    (1..STEPS).find(|_| step::<A>().0 != Step::Moved);
+fn take_steps<A: Adapter>() -> bool {
+    // With nothing pending, the program may be about to post the receive for the next frame.
+    let mut last = Step::Moved;
+    let moves = (0..STEPS).take_while(|_| {
+        last = step::<A>().0;
+        last == Step::Moved
+    });
+    moves.count() > 0 || last != Step::Idle
 }

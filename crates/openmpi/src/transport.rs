@@ -34,8 +34,9 @@ pub struct Transport {
     pub collectives: Collectives,
     /// The names of the components that have started it. Open MPI stops all but one.
     pub users: Vec<&'static str>,
-    /// How many steps of progress have been taken. It wraps.
+    /// How many steps of progress have been taken, and how often Open MPI has asked for some. They wrap.
     pub steps: u32,
+    pub polls: u32,
     /// How many completions are still to come.
     pending: usize,
     stats: bool,
@@ -116,6 +117,7 @@ impl Transport {
             collectives: Collectives::new(Rank(me.rank).into()),
             users: Vec::new(),
             steps: 0,
+            polls: 0,
             pending: 0,
             stats: settings.stats,
         })

@@ -337,6 +337,13 @@ impl<L: Link> Mtl for Engine<L> {
         self.state.completions.pop().map_or(Progress::Moved, Progress::Completed)
     }
 
+    #[inline(always)]
+    fn is_quiet(&mut self) -> bool {
+        self.state.completions.is_empty()
+            && self.state.backlogged.is_empty()
+            && self.link.is_quiet()
+    }
+
     fn traffic(&self) -> Vec<(&'static str, Traffic)> {
         self.state.peers.traffic()
     }

@@ -109,10 +109,12 @@ impl ShmLink {
 
     /// Gives the other lanes and the upkeep their turn. Finds no frame if a peer has been lost.
     #[inline(never)]
-fn look_around(&mut self) -> Option<(usize, Arrival)> {
+    fn look_around(&mut self) -> Option<(usize, Arrival)> {
         let polls = TURN - std::mem::replace(&mut self.turn_left, TURN);
         let found = self.lanes.next_in_turn();
-        if found.is_none() && self.sent_last { self.lanes.prefetch(); }
+        if found.is_none() && self.sent_last {
+            self.lanes.prefetch();
+        }
         if !self.upkeep.is_due(polls, found.is_none()) {
             return found;
         }
@@ -147,7 +149,7 @@ fn look_around(&mut self) -> Option<(usize, Arrival)> {
         let is_cramped = payload.len() >= NARROW_PAYLOAD || (!sent && !writer.lacks_cells());
         if is_cramped && may_widen && writer.area() == Segment::NARROW {
             writer.widen();
-writer.memory().populate_wide();
+            writer.memory().populate_wide();
             shuttles.launch();
             self.wide_rings += 1;
         }
@@ -287,6 +289,11 @@ impl Link for ShmLink {
             Ok((header, payload)) => Some(Event::Frame { from: lane.peer, header, payload }),
             Err(Corrupt) => Some(corrupt(lane.peer)),
         }
+    }
+
+    #[inline(always)]
+    fn is_quiet(&mut self) -> bool {
+        self.lanes.are_quiet() && self.upkeep.pace.lets_pass()
     }
 
     /// A ring outlives its writer, so there is nothing to wait for.

@@ -23,7 +23,7 @@ const ENDED: &str = "it has ended or left the job";
 
 #[derive(Default)]
 pub(super) struct Upkeep {
-    pace: Pace,
+    pub pace: Pace,
     next_roll_call: i64,
     watched: Vec<Peer>,
     leaving: Vec<(Peer, Arc<str>)>,

@@ -81,8 +81,8 @@ impl<M: Memory> Reader<M> {
     }
 
     /// Polls the lines of a payload along with its cell, so that they cross together. That would
-/// slow a stream, so it is only for a caller that awaits a reply.
-#[inline]
+    /// slow a stream, so it is only for a caller that awaits a reply.
+    #[inline]
     pub fn prefetch_likely_payload(&mut self) {
         let Range { start, end } = self.likely_payload;
         if start >= end {

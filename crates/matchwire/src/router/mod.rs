@@ -195,6 +195,11 @@ impl Link for Router {
         if self.paths.is_empty() { self.shm.poll() } else { self.poll_all() }
     }
 
+    #[inline(always)]
+    fn is_quiet(&mut self) -> bool {
+        self.paths.is_empty() && self.shm.is_quiet()
+    }
+
     fn close(&mut self) -> Poll<()> {
         std::task::ready!(self.network.close());
         self.shm.close()
