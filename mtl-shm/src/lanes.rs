@@ -78,6 +78,11 @@ impl Lanes {
         self.hot == self.lanes.len() && self.lanes.iter().all(|lane| lane.reader.peek().is_none())
     }
 
+    #[inline(always)]
+    pub fn expects_payload(&self) -> bool {
+        self.lanes.get(self.current).is_some_and(|lane| lane.reader.expects_payload())
+    }
+
     /// Readies the lane that had the last frame for another like it.
     #[inline]
     pub fn prefetch(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::thread;
+use std::{hint, thread};
 
 /// Idle polls between yields while nobody else wants the core: some tens of microseconds.
 const SPINS: u32 = 2048;
@@ -32,6 +32,9 @@ impl Backoff {
     pub fn idle(&mut self) {
         if self.spin() {
             Self::give_way();
+        } else {
+            // Loads that run ahead of a line's change would have to be undone.
+            hint::spin_loop();
         }
     }
 

@@ -244,8 +244,7 @@ fn step<A: Adapter>() -> (Step, u32) {
                 Progress::Moved => (Step::Moved, None),
                 Progress::Idle => (Step::Idle, None),
             };
-            transport.steps = transport.steps.wrapping_add(1);
-            (step, transport.steps, rest)
+            (step, transport.count_step(), rest)
         },
     );
     if let Some(rest) = rest {
@@ -267,10 +266,18 @@ pub fn wait_unless<A: Adapter>(
     mut is_done: impl FnMut() -> bool,
     mut gives_up: impl FnMut() -> bool,
 ) {
-    let mut backoff = Backoff::new();
+    let (mut backoff, mut is_idle) = (Backoff::new(), false);
     while !is_done() {
-        let (step, steps) = step::<A>();
-        if step == Step::Idle {
+        let quiet = if is_idle { with(Transport::step_if_quiet) } else { None };
+        let steps = quiet.unwrap_or_else(
+            #[inline(always)]
+            || {
+                let (step, steps) = step::<A>();
+                is_idle = step == Step::Idle;
+                steps
+            },
+        );
+        if is_idle {
             backoff.idle();
         }
         if steps.is_multiple_of(STEPS_PER_TURN) {

@@ -35,7 +35,7 @@ pub struct Transport {
     /// The names of the components that have started it. Open MPI stops all but one.
     pub users: Vec<&'static str>,
     /// How many steps of progress have been taken, and how often Open MPI has asked for some. They wrap.
-    pub steps: u32,
+    steps: u32,
     pub polls: u32,
     /// How many completions are still to come.
     pending: usize,
@@ -280,6 +280,18 @@ impl Transport {
             Progress::Moved => Progress::Moved,
             Progress::Idle => Progress::Idle,
         }
+    }
+
+    #[inline(always)]
+    pub fn count_step(&mut self) -> u32 {
+        self.steps = self.steps.wrapping_add(1);
+        self.steps
+    }
+
+    /// Takes a step by the short cut, if it would be idle.
+    #[inline(always)]
+    pub fn step_if_quiet(&mut self) -> Option<u32> {
+        self.endpoint.is_quiet().then(|| self.count_step())
     }
 
     /// True once for every so many requests that are left pending.

@@ -293,7 +293,9 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn is_quiet(&mut self) -> bool {
-        self.lanes.are_quiet() && self.upkeep.pace.lets_pass()
+        self.lanes.are_quiet()
+            && !(self.sent_last && self.lanes.expects_payload())
+            && self.upkeep.pace.lets_pass()
     }
 
     /// A ring outlives its writer, so there is nothing to wait for.

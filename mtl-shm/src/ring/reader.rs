@@ -10,8 +10,8 @@ use super::{Control, ELSEWHERE, LINE, Memory, WORD};
 
 /// A payload is polled so much at a time, and so many times. After a longer wait one crossing hardly
 /// counts, and the caller may be a program that polls between bits of work.
-const BYTES_PER_POLL: usize = 512;
-const EAGER_POLLS: usize = 128;
+const BYTES_PER_POLL: usize = 1 << 10;
+const EAGER_POLLS: usize = 64;
 
 /// A control word points outside the ring.
 #[derive(Debug)]
@@ -78,6 +78,11 @@ impl<M: Memory> Reader<M> {
     pub fn peek(&self) -> Option<Arrival> {
         let word = self.memory.load(M::cell(self.read), Ordering::Acquire);
         (Control::unpack(word).lap == M::lap(self.read)).then_some(Arrival(word))
+    }
+
+    #[inline(always)]
+    pub fn expects_payload(&self) -> bool {
+        self.likely_payload.end != 0
     }
 
     /// Polls the lines of a payload along with its cell, so that they cross together. That would
