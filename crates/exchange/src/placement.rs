@@ -73,6 +73,7 @@ impl Side {
 
         let leg = |route: &Route| -> std::result::Result<_, LayoutError> {
             let (level, levels) = match offsets {
+                _ if map.levels() == 0 => (Layout::bytes(0), 1),
                 Some(offsets) => (transformed(map, list, route, element, offsets)?, 1),
                 None => (route.positions.layout(element)?, map.levels()),
             };
@@ -93,8 +94,10 @@ impl Side {
                 cuda: Default::default(),
             })
         };
-        let routes = if map.levels() == 0 { &[] } else { map.routes(list) };
-        let legs: std::result::Result<Vec<_>, _> = routes.iter().map(leg).collect();
+        // With no levels the messages are empty, and still go: a partner may have some.
+        let is_needed = |route: &&Route| map.levels() > 0 || route.partner != map.me();
+        let routes = map.routes(list).iter().filter(is_needed);
+        let legs: std::result::Result<Vec<_>, _> = routes.map(leg).collect();
         let mut legs = legs.map_err(|_| too_large())?;
         let (own, others): (Vec<_>, Vec<_>) = legs.iter_mut().partition(|leg| leg.is_own);
         let mut end = 0_usize;

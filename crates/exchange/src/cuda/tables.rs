@@ -33,7 +33,7 @@ pub struct Targets {
 impl Blocks {
     pub fn of<'a>(leg: &'a Leg, cuda: &Cuda) -> Result<&'a Self> {
         cached(&leg.cuda.blocks, || {
-            let (width, mut offsets) = (leg.level.common_width(), Vec::new());
+            let (width, mut offsets) = (leg.level.common_width().max(1), Vec::new());
             leg.level.for_each_run(|offset, len| offsets.extend(pieces(offset, len, width)));
             let (table, width, pitch) =
                 (cuda.upload(&offsets)?, width as u64, leg.level.extent() as u64);

@@ -122,6 +122,8 @@ fn ranks_that_differ_in_element_levels_or_fields_are_told() {
         [(8, 1, 1), (4, 1, 1)],
         [(8, 1, 1), (8, 2, 1)],
         [(8, 1, 2), (8, 1, 1)],
+        [(8, 0, 1), (8, 1, 1)],
+        [(8, 1, 0), (8, 1, 1)],
         [(8, 1, 1), (4, 2, 1)],
     ] {
         let (mut world, _, maps) = pair();

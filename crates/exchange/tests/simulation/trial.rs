@@ -144,12 +144,13 @@ impl Trial<'_> {
     fn predict(&self, players: &mut [Player]) -> usize {
         let (winners, mut pairs) = (winners(self.lists), HashSet::new());
         for (wanter, [_, wanted]) in self.lists.iter().enumerate() {
+            let holders = wanted.indices.iter().map(|index| winners[index].0);
+            pairs.extend(holders.filter(|&holder| holder != wanter).map(|holder| (holder, wanter)));
             for (at, &offset) in players[wanter].offsets[1].clone().iter().enumerate() {
                 let (level, position) = (at / wanted.indices.len(), at % wanted.indices.len());
                 let (holder, position) = winners[&wanted.indices[position]];
                 let source = players[holder].offsets[0]
                     [level * self.lists[holder][0].indices.len() + position];
-                pairs.extend((holder != wanter).then_some((holder, wanter)));
                 let mut ends = [(holder, 0, source), (wanter, 1, offset)];
                 ends.rotate_left(self.reducer.is_some().into());
                 for field in 0..self.fields {
