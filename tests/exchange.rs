@@ -10,6 +10,7 @@ mod support;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
+use std::time::Duration;
 
 use matchwire::collectives::{Custom, Op};
 use matchwire::exchange::{Indices, List, Mode, Strided};
@@ -160,6 +161,37 @@ fn exchanges_begin_in_any_order_and_outlive_their_handles() {
         }
         assert!(a == ones);
         all.barrier()
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_waits_for_a_late_partner_to_take_its_field() {
+    job(2, |job| {
+        let (cells, solves) = (Vec::from_iter(0..10 * LONG), job.rank() == Rank(0));
+        let (held, wanted) = if solves { (&cells[..], &[][..]) } else { (&[][..], &cells[..]) };
+        let mut exchanger = job.group_of_all()?.map(held, wanted)?.exchanger::<u64>()?;
+        let mut found = vec![0; wanted.len()];
+        if solves {
+            return exchanger.begin(held, &mut found).map(drop);
+        }
+        // Longer than leaving waits for a send that has failed.
+        thread::sleep(Duration::from_millis(1500));
+        exchanger.go(held, &mut found)?;
+        assert!(found == cells);
+        Ok(())
+    });
+}
+
+#[test]
+fn ranks_that_leave_do_not_wait_for_each_others_exchanges() {
+    job(2, |job| {
+        let [held, mut wanted] = halves(job.rank());
+        let map = job.group_of_all()?.map(&held, &wanted)?;
+        let mut exchangers = [map.exchanger::<u64>()?, map.exchanger::<u64>()?];
+        let unmatched = exchangers[job.rank().0 as usize].begin(&held, &mut wanted)?;
+        job.group_of_all()?.barrier()?;
+        drop(unmatched);
+        Ok(())
     });
 }
 

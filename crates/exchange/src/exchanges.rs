@@ -59,6 +59,11 @@ impl Exchanges {
         self.batches.iter().all(Requests::is_over)
     }
 
+    /// Whether an exchange has requests left. Partners count on those, unlike a failed map's.
+    pub fn is_exchanging(&self) -> bool {
+        self.batches.iter().any(|requests| !requests.is_over() && requests.note != Note::SETUP)
+    }
+
     /// Drops an exchanger, once the endpoint has let go of its memory.
     pub fn retire(&mut self, mut exchanger: Exchanger) {
         if let Some(batch) = exchanger.give_up() {

@@ -140,13 +140,22 @@ impl<S: Sharing> Job<S> {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let deadline = (!self.requests.is_empty()).then(|| Instant::now() + LINGER);
         let mut backoff = Backoff::new();
         while self.requests.rma.as_ref().is_some_and(|rma| rma.is_holding_back()) {
             if !self.requests.progress() {
                 backoff.idle();
             }
         }
+        // An exchange whose handle was dropped has not failed, so its sends have no time limit.
+        // Finalizing refuses what other ranks send, so two that both leave do not wait for each other.
+        while self.requests.exchanges.is_exchanging()
+            && self.requests.endpoint.finalize().is_pending()
+        {
+            if !self.requests.progress() {
+                backoff.idle();
+            }
+        }
+        let deadline = (!self.requests.is_empty()).then(|| Instant::now() + LINGER);
         while self.requests.endpoint.finalize().is_pending()
             && deadline.is_none_or(|deadline| Instant::now() < deadline)
         {

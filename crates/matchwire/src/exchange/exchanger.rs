@@ -176,6 +176,7 @@ impl<T: Pod, D: Device, S: Sharing> Drop for Exchanger<'_, T, D, S> {
 /// An exchange that has begun. It advances whenever this rank waits or tests on the job.
 ///
 /// If it is dropped the others still get their values, and this rank's outputs stay incomplete.
+/// Leaving the job waits until they have taken them, or leave too.
 #[must_use = "only `end` completes the outputs"]
 pub struct Pending<'a, S: Sharing = Local> {
     job: &'a Job<S>,
