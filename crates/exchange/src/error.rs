@@ -4,6 +4,7 @@ use std::fmt;
 
 use mtl_core::Peer;
 
+use crate::wire::Lane;
 use crate::{MAX_INDICES, Strided};
 
 /// A result whose error is an exchange's.
@@ -56,6 +57,12 @@ pub enum Error {
     /// An endpoint has used up the numbers of its maps.
     #[error("this rank has made {} maps, and can make no more", u32::MAX)]
     TooManyMaps,
+    /// A new exchanger's messages could not be told from those of an old one that is still alive.
+    #[error(
+        "an exchanger has outlived {} later ones, so its map can make no more: build the map again",
+        Lane::FOR_EXCHANGERS - 1
+    )]
+    TooManyExchangers,
     /// Another rank's lists were wrong, and it has the error that says how.
     #[error("{0} gave wrong indices for a map")]
     Refused(Peer),

@@ -8,9 +8,10 @@ use mtl_core::{Mtl, RecvBuf, SendBuf};
 
 use crate::exchanges::Batch;
 use crate::host::Host;
+use crate::lanes::Lease;
 use crate::placement::Side;
 use crate::stage::{Stage, Work};
-use crate::wire::{Lane, Note};
+use crate::wire::Note;
 use crate::{Error, Exchanges, List, Map, Result, Transform};
 
 /// The memory that an exchanger's fields are in. The members of a map need not agree on it.
@@ -43,7 +44,7 @@ pub struct Call<'a> {
 /// order. One that is in flight goes to [`Exchanges::retire`], and is not just dropped.
 pub struct Exchanger {
     map: Map,
-    lane: Lane,
+    lease: Lease,
     element: usize,
     plain: Transform,
     stage: Box<dyn Stage>,
@@ -95,7 +96,7 @@ impl Exchanger {
         let fields = Fields { sides, reducer: None, inputs: Vec::new(), outputs: Vec::new() };
         Ok(Self {
             map: map.clone(),
-            lane: map.next_lane(),
+            lease: map.next_lane()?,
             element,
             plain,
             stage,
@@ -139,13 +140,13 @@ impl Exchanger {
         outputs: impl IntoIterator<Item = *mut [u8]>,
     ) -> Result<()> {
         self.accept(call, inputs, outputs)?;
-        let Self { stage, lane, .. } = self;
+        let (stage, Lease { lane, lap, .. }) = (&mut self.stage, &self.lease);
         let work = self.fields.work();
         let (fields, is_reverse) = (work.fields(), call.reducer.is_some());
         let is_direct = call.lends && fields == 1 && !is_reverse && stage.is_host();
         let staging = if is_direct { None } else { Some(stage.reserve(work)?) };
 
-        let note = Note::of_exchange(self.element, self.map.levels(), is_reverse);
+        let note = Note::of_exchange(self.element, self.map.levels(), *lap, is_reverse);
         let batch = exchanges.open(note);
         let requests = exchanges.requests(&batch);
         for (at, leg) in work.to.others() {
@@ -243,7 +244,13 @@ impl Exchanger {
         Poll::Ready(())
     }
 
-    pub(crate) fn give_up(&mut self) -> Option<Batch> {
+    /// Frees the lane at once, so that how long messages take decides no refusal.
+    pub(crate) fn withdraw(&mut self) -> Option<Batch> {
+        self.lease.release();
+        self.give_up()
+    }
+
+    fn give_up(&mut self) -> Option<Batch> {
         self.flight.take().map(|flight| flight.batch)
     }
 

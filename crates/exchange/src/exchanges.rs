@@ -66,7 +66,7 @@ impl Exchanges {
 
     /// Drops an exchanger, once the endpoint has let go of its memory.
     pub fn retire(&mut self, mut exchanger: Exchanger) {
-        if let Some(batch) = exchanger.give_up() {
+        if let Some(batch) = exchanger.withdraw() {
             self.bequeath(batch, exchanger);
         }
     }

@@ -42,6 +42,7 @@ mod exchanger;
 mod exchanges;
 mod host;
 mod indices;
+mod lanes;
 mod map;
 mod placement;
 mod positions;

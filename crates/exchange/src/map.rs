@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::lanes::{Lanes, Lease};
 use crate::positions::Positions;
-use crate::wire::{Address, Lane};
+use crate::wire::Address;
 use crate::{Error, List, Result};
 
 /// Which of this rank's values go to which ranks, and which come from them. It is cheap to clone.
@@ -22,7 +22,7 @@ struct Routes {
     me: Address,
     lens: [usize; 2],
     by_list: [Vec<Route>; 2],
-    exchangers: AtomicU64,
+    lanes: Lanes,
 }
 
 /// The positions of one list that pair, in order, with positions of a partner's other list.
@@ -34,7 +34,7 @@ pub(crate) struct Route {
 impl Map {
     /// Each list's routes are in the order of the members.
     pub(crate) fn new(me: Address, lens: [usize; 2], by_list: [Vec<Route>; 2]) -> Self {
-        Self { routes: Arc::new(Routes { me, lens, by_list, exchangers: 0.into() }), levels: 1 }
+        Self { routes: Arc::new(Routes { me, lens, by_list, lanes: Lanes::default() }), levels: 1 }
     }
 
     /// The same map for fields of `levels` levels. It sends nothing, and takes no more memory.
@@ -68,8 +68,8 @@ impl Map {
         self.routes.me
     }
 
-    pub(crate) fn next_lane(&self) -> Lane {
-        Lane::of_exchanger(self.routes.exchangers.fetch_add(1, Relaxed))
+    pub(crate) fn next_lane(&self) -> Result<Lease> {
+        self.routes.lanes.lease()
     }
 }
 

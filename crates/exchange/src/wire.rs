@@ -19,17 +19,18 @@ pub struct Address {
 }
 
 /// One of a map's independent streams of messages.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Lane(u16);
 
 impl Lane {
     pub const NOTICES: Self = Self(0);
     pub const QUESTIONS: Self = Self(1);
     pub const ANSWERS: Self = Self(2);
+    pub const FOR_EXCHANGERS: u64 = (1 << u16::BITS) - 3;
 
-    /// Exchangers that share a lane, 65,533 apart, have to begin in the same order on every rank.
-    pub fn of_exchanger(ordinal: u64) -> Self {
-        Self(3 + (ordinal % u64::from(u16::MAX - 2)) as u16)
+    /// Exchangers take the other lanes in turn. Also gives how often they have gone round.
+    pub fn of_exchanger(ordinal: u64) -> (Self, u64) {
+        (Self(3 + (ordinal % Self::FOR_EXCHANGERS) as u16), ordinal / Self::FOR_EXCHANGERS)
     }
 
     #[inline]
@@ -52,10 +53,10 @@ impl Note {
     pub const FAILED: Self = Self(0);
     pub const SETUP: Self = Self(1);
 
-    /// With the message's length, it tells calls that differ apart.
+    /// With the message's length, it tells calls that differ apart, and the laps of a lane.
     #[inline]
-    pub fn of_exchange(element: usize, levels: usize, is_reverse: bool) -> Self {
-        let shape = (element % 127 + 31 * (levels % 127)) % 127;
+    pub fn of_exchange(element: usize, levels: usize, lap: u64, is_reverse: bool) -> Self {
+        let shape = (element % 127 + 31 * (levels % 127) + 57 * (lap % 127) as usize) % 127;
         Self(2 + 2 * shape as u8 + u8::from(is_reverse))
     }
 

@@ -155,3 +155,20 @@ fn ranks_that_differ_in_element_levels_or_fields_are_told() {
         assert_eq!(results, [1, 0].map(|other| Some(Err(Error::Disagreement(Peer(other))))));
     }
 }
+
+#[test]
+fn a_lane_is_used_again_only_once_its_exchanger_is_gone() {
+    let (mut world, lists, maps) = pair();
+    let made = |map| Exchanger::new(map, 8, Device::Cpu);
+    let pass_a_lap = |map| (0..65_532).for_each(|_| drop(made(map).unwrap()));
+    drop(plain(&lists).exchangers(&maps, &cpus(2)));
+    maps.iter().for_each(pass_a_lap);
+    let mut kept = plain(&lists).exchangers(&maps, &cpus(2));
+
+    pass_a_lap(&maps[0]);
+    let message = made(&maps[0]).err().unwrap().to_string();
+    assert!(message.starts_with("an exchanger has outlived 65532 later ones"), "{message}");
+    assert_eq!(plain(&lists).play(&mut world, &mut kept, &cpus(2)), [Ok(()), Ok(())]);
+    drop(kept);
+    assert_eq!(made(&maps[0]).err(), Some(Error::TooManyExchangers));
+}
