@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use matchwire::collectives::{Custom, Op};
 use matchwire::exchange::{Indices, List, Mode, Strided};
-use matchwire::{Rank, Result};
+use matchwire::{Rank, Result, Tag};
 use serde_json::Value;
 use support::{Ran, Run, compile, example, job, limited, matchwire};
 
@@ -200,7 +200,8 @@ fn every_kind_of_call_comes_to_allocate_nothing() {
     job(2, |job| {
         let me = u64::from(job.rank().0);
         let (held, wanted) = ([Strided::from(me * 50..me * 50 + 50)], [Strided::from(25..75)]);
-        let mut exchanger = job.group_of_all()?.map(&held, &wanted)?.exchanger::<f32>()?;
+        let all = job.group_of_all()?;
+        let mut exchanger = all.map(&held, &wanted)?.exchanger::<f32>()?;
         let backwards = exchanger.transform(Some(&Vec::from_iter((0..50).rev())), None)?;
         let (input, mut u, mut v) = ([1.0; 50], [0.0; 50], [0.0; 50]);
         let mut round = || {
@@ -211,12 +212,18 @@ fn every_kind_of_call_comes_to_allocate_nothing() {
             exchanger.reduce(&input, &mut u, Op::Sum)?;
             Result::Ok(allocations::count() - before)
         };
-        let counts: Vec<_> = (0..21).map(|_| round()).collect::<Result<_>>()?;
-        // The transport's queues grow once, whenever a rank first gets that far ahead.
-        assert!(
-            counts[0] > 0 && counts.iter().filter(|&&count| count > 0).count() < 10,
-            "{counts:?}"
-        );
+        assert!(round()? > 0, "the first calls allocate");
+
+        // The transport grows its queues when messages first come before their receives.
+        let (world, other) = (job.world(), Rank(job.rank().0 ^ 1));
+        let lens = [25, 50].repeat(4);
+        lens.iter().try_for_each(|&len| world.send(other, Tag(0), &input[..len]))?;
+        all.barrier()?;
+        lens.iter().try_for_each(|_| world.recv_vec::<f32>(other, Tag(0)).map(drop))?;
+        for _ in 0..20 {
+            all.barrier()?;
+            assert_eq!(round()?, 0);
+        }
         Ok(())
     });
 }

@@ -48,7 +48,7 @@ impl<'a, T> Mode<'a, T> {
 ///
 /// Members make the same calls on it, in the same order. A call with a field that is too short has
 /// sent and written nothing, and can be made again; a longer field keeps its other elements. Only
-/// the first call in each mode, and with more fields than before, allocates.
+/// the first call with each mode, transform and number of fields allocates.
 pub struct Exchanger<'job, T: Pod, D: Device = Cpu, S: Sharing = Local> {
     job: &'job Job<S>,
     raw: ManuallyDrop<raw::Exchanger>,
