@@ -51,7 +51,7 @@ fn bench_allocates_nothing_to_exchange_and_sets_up_in_linear_memory() {
         let row = rows.iter().find(|row| row["name"] == format!("{what}.{pattern}.{indices}"));
         row.unwrap()[column].as_u64().unwrap()
     };
-    for pattern in ["halo", "transpose", "random"] {
+    for pattern in ["halo", "transpose", "random", "shuffled"] {
         ran.require(figure("exchange", pattern, 10_000, "allocations") == 0, "no allocation");
         let [small, large] = [10_000, 100_000].map(|it| figure("setup", pattern, it, "heap_bytes"));
         ran.require(small > 0 && large <= 11 * small, "at most 11 times the memory");
@@ -68,7 +68,7 @@ fn petsc_moves_the_same_patterns() {
     let options: Vec<_> = ["-Wl,--no-as-needed", "-lm"].into_iter().chain(flags).collect();
     let mut command = limited("mpirun");
     command.args(["--oversubscribe", "-n", "2"]).arg(compile("star_forest", &options)).arg("400");
-    command.run().exits(0).prints("exchange.random.400 ").prints("ok\n");
+    command.run().exits(0).prints("exchange.shuffled.400 ").prints("ok\n");
 }
 
 #[test]
@@ -291,5 +291,5 @@ fn bench_runs_on_a_gpu_and_names_what_is_missing() {
         hidden.fails().complains("CUDA: there is no GPU").complains("CUDA_ERROR_NO_DEVICE");
     }
     let ran = bench(&libraries).run();
-    ran.require(rows(&ran).len() == 9, "an exchange, a kernel and a copy for each pattern");
+    ran.require(rows(&ran).len() == 12, "an exchange, a kernel and a copy for each pattern");
 }

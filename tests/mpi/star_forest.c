@@ -1,7 +1,7 @@
 /* What `matchwire bench exchange` does, with PETSc's star forest: the same patterns, checks and
  * batches. For each count of indices in its arguments, it prints the median nanoseconds of an
  * exchange and of two set-ups: `setup` matches both lists through a directory, and `layout` is told
- * that the ranks hold consecutive blocks. For two ranks. */
+ * that the ranks hold consecutive blocks, where they do. For two ranks. */
 #include <math.h>
 #include <petscsf.h>
 #include <stdint.h>
@@ -12,7 +12,7 @@ enum { BATCHES = 15, STAMPED = 16 };
 
 static PetscInt side, held_count, wanted_count, *held, *wanted;
 static double *source, *target;
-static PetscInt probes[4 * STAMPED], probe_count, stamp_every;
+static PetscInt probes[4 * STAMPED], probe_count, stamped[STAMPED], stamped_count, stamp_every;
 static PetscSF forest;
 
 static PetscInt first_row(int of) { return side * of / ranks; }
@@ -43,6 +43,13 @@ static void permutation(void) {
     }
 }
 
+static void shuffle(void) {
+    permutation();
+    CHECK(!PetscArraycpy(held, wanted, held_count));
+    wanted_count = 0;
+    permutation();
+}
+
 static void set_up(int matches) {
     PetscLayout layout;
     CHECK(!PetscSFDestroy(&forest));
@@ -63,8 +70,7 @@ static void set_up_by_layout(void) { set_up(0); }
 static void exchange(void) {
     static double stamp;
     stamp++;
-    for (PetscInt at = (stamp_every - held[0] % stamp_every) % stamp_every; at < held_count; at += stamp_every)
-        source[at] = held[at] + stamp;
+    for (PetscInt at = 0; at < stamped_count; at++) source[stamped[at]] = held[stamped[at]] + stamp;
     CHECK(!PetscSFBcastBegin(forest, MPI_DOUBLE, source, target, MPI_REPLACE));
     CHECK(!PetscSFBcastEnd(forest, MPI_DOUBLE, source, target, MPI_REPLACE));
     for (PetscInt probe = 0; probe < probe_count; probe++)
@@ -103,15 +109,19 @@ static void run(const char *pattern, void (*want)(void), const char *indices) {
     held_count = (first_row(rank + 1) - first_row(rank)) * side;
     PetscInt most = held_count + 4 * side + 4;
     CHECK(!PetscMalloc4(held_count, &held, most, &wanted, held_count, &source, most, &target));
-    for (PetscInt at = 0; at < held_count; at++) source[at] = held[at] = first_row(rank) * side + at;
-    wanted_count = probe_count = 0;
+    for (PetscInt at = 0; at < held_count; at++) held[at] = first_row(rank) * side + at;
+    wanted_count = probe_count = stamped_count = 0;
     want();
     stamp_every = side * side / STAMPED + 1;
+    for (PetscInt at = 0; at < held_count; at++) {
+        source[at] = held[at];
+        if (held[at] % stamp_every == 0) stamped[stamped_count++] = at;
+    }
     for (PetscInt at = 0; at < wanted_count && probe_count < 4 * STAMPED; at++)
         if (wanted[at] % stamp_every == 0) probes[probe_count++] = at;
 
     time_it("setup", pattern, indices, set_up_by_matching);
-    time_it("layout", pattern, indices, set_up_by_layout);
+    if (want != shuffle) time_it("layout", pattern, indices, set_up_by_layout);
     time_it("exchange", pattern, indices, exchange);
     CHECK(!PetscSFDestroy(&forest));
     CHECK(!PetscFree4(held, wanted, source, target));
@@ -124,6 +134,7 @@ int main(int count, char **arguments) {
         run("halo", halo, arguments[at]);
         run("transpose", transpose, arguments[at]);
         run("random", permutation, arguments[at]);
+        run("shuffled", shuffle, arguments[at]);
     }
     CHECK(!PetscFinalize());
     return finish();

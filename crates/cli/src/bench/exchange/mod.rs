@@ -75,7 +75,7 @@ struct Case<'job> {
 impl<'job> Case<'job> {
     fn new(job: &'job Job, pattern: Pattern, name: String, indices: u64) -> Result<Self> {
         let block = Block::new(job, indices);
-        let (held, wanted) = (block.held().collect(), block.wanted(pattern));
+        let (held, wanted) = (block.held(pattern), block.wanted(pattern));
         let stamp_every = block.all_cells() / STAMPED + 1;
         Ok(Self { name, group: job.group_of_all()?, held, wanted, stamp_every })
     }

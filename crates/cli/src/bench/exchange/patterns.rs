@@ -12,6 +12,8 @@ pub enum Pattern {
     Transpose,
     /// A share of a random permutation of all cells.
     Random,
+    /// The same, with another permutation for the held cells. Only this one needs the directory.
+    Shuffled,
 }
 
 /// A rank's rows of a grid whose cells are numbered row by row.
@@ -21,8 +23,12 @@ pub struct Block {
 }
 
 impl Pattern {
-    pub const ALL: [(Self, &str); 3] =
-        [(Self::Halo, "halo"), (Self::Transpose, "transpose"), (Self::Random, "random")];
+    pub const ALL: [(Self, &str); 4] = [
+        (Self::Halo, "halo"),
+        (Self::Transpose, "transpose"),
+        (Self::Random, "random"),
+        (Self::Shuffled, "shuffled"),
+    ];
 }
 
 impl Block {
@@ -37,7 +43,14 @@ impl Block {
         self.side * self.side
     }
 
-    pub fn held(&self) -> Range<u64> {
+    pub fn held(&self, pattern: Pattern) -> Vec<u64> {
+        match pattern {
+            Pattern::Shuffled => self.wanted(Pattern::Random),
+            _ => self.cells().collect(),
+        }
+    }
+
+    fn cells(&self) -> Range<u64> {
         self.rows.start * self.side..self.rows.end * self.side
     }
 
@@ -53,7 +66,11 @@ impl Block {
                 let column = |column| (0..side).map(move |row| row * side + column);
                 self.rows.clone().flat_map(column).collect()
             }
-            Pattern::Random => self.held().map(|index| permuted(index, self.all_cells())).collect(),
+            Pattern::Random | Pattern::Shuffled => self
+                .held(pattern)
+                .into_iter()
+                .map(|index| permuted(index, self.all_cells()))
+                .collect(),
         }
     }
 }
