@@ -6,6 +6,9 @@ mod allocations;
 #[cfg(feature = "cuda")]
 #[path = "../crates/exchange/tests/gpu_model/mod.rs"]
 mod gpu_model;
+#[cfg(feature = "cuda")]
+#[path = "../crates/exchange/tests/gpu_model/library.rs"]
+mod on_a_gpu;
 mod support;
 
 use std::panic::{self, AssertUnwindSafe};

@@ -198,6 +198,29 @@ impl Exchanger {
         self.flight.as_ref().is_none_or(|flight| exchanges.requests(&flight.batch).is_over())
     }
 
+    /// Whether [`end`](Self::end) would store something, or be ready.
+    #[inline]
+    pub fn has_news(&self, exchanges: &mut Exchanges) -> bool {
+        self.flight.as_ref().is_none_or(|flight| {
+            let requests = exchanges.requests(&flight.batch);
+            let stores_early = flight.is_staged && self.fields.reducer.is_none();
+            requests.is_over() || stores_early && requests.has_arrivals()
+        })
+    }
+
+    /// Whether an exchange has begun and not ended.
+    #[inline]
+    pub fn is_in_flight(&self) -> bool {
+        self.flight.is_some()
+    }
+
+    /// Waits for the work that is already on a GPU's stream. [`begin`](Self::begin) and
+    /// [`end`](Self::end) would too, so call this first if they run under a lock.
+    #[inline]
+    pub fn await_device(&self) {
+        self.stage.await_user();
+    }
+
     /// Stores what has arrived. Call it after each of the service's completions, until it is ready.
     /// After an error the outputs are unspecified, and all fields are free.
     ///

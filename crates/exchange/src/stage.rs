@@ -55,6 +55,9 @@ pub trait Stage: Send {
     /// Works out what the forward direction needs, so that its first exchange need not.
     fn prepare(&mut self, sides: &[Side; 2]) -> Result<()>;
 
+    /// Waits for the work that the user has given the device. A failure is kept for the next call.
+    fn await_user(&self) {}
+
     /// Does all that can fail for a reason of the work's, before anything is sent.
     fn reserve(&mut self, work: Work) -> Result<Buffers>;
 

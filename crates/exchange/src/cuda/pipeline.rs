@@ -160,6 +160,10 @@ impl Stage for Pipeline {
         Ok(())
     }
 
+    fn await_user(&self) {
+        self.cuda.stream.context().record_err(self.cuda.stream.synchronize());
+    }
+
     fn reserve(&mut self, work: Work) -> Result<Buffers> {
         if let Some(reducer) = work.reducer {
             Operation::of(reducer)?;

@@ -118,6 +118,7 @@ CALL(cuStreamCreate, (Queue **stream, unsigned), *stream = &queues.emplace_back(
 CALL(cuStreamDestroy_v2, (Queue *))
 CALL(cuStreamSynchronize, (Queue *stream), queue(stream).run_to(queue(stream).end()))
 CALL(cuStreamWaitEvent, (Queue *stream, Mark *event, unsigned), queue(stream).work.push_back([mark = *event] { mark.reach(); }))
+CALL(cuLaunchHostFunc, (Queue *stream, void (*function)(void *), void *data), queue(stream).work.push_back([=] { function(data); }))
 CALL(cuEventCreate, (Mark **event, unsigned), *event = new Mark)
 CALL(cuEventDestroy_v2, (Mark *event), delete event)
 CALL(cuEventRecord, (Mark *event, Queue *stream), *event = {&queue(stream), queue(stream).end()})

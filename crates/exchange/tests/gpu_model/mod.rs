@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 /// Whether the tests are to use the machine's own GPU.
 pub fn is_real() -> bool {
@@ -10,6 +11,11 @@ pub fn is_real() -> bool {
 
 /// Returns the library, which is alone in its folder.
 pub fn build() -> PathBuf {
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(compile);
+    LIBRARY.clone()
+}
+
+fn compile() -> PathBuf {
     let folder =
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(concat!("gpu-", env!("CARGO_PKG_NAME")));
     std::fs::create_dir_all(&folder).unwrap();

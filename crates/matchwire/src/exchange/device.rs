@@ -11,6 +11,9 @@ pub trait Device: Clone + sealed::Device {
 
 pub(super) mod sealed {
     pub trait Device {
+        /// Whether it runs work in the background, which an exchange has to wait for.
+        const HAS_STREAM: bool;
+
         fn raw(&self) -> super::raw::Device;
     }
 
@@ -34,6 +37,8 @@ impl Device for Cpu {
 }
 
 impl sealed::Device for Cpu {
+    const HAS_STREAM: bool = false;
+
     fn raw(&self) -> raw::Device {
         raw::Device::Cpu
     }
@@ -63,6 +68,8 @@ mod cuda {
     }
 
     impl sealed::Device for Cuda {
+        const HAS_STREAM: bool = true;
+
         fn raw(&self) -> raw::Device {
             raw::Device::Cuda(self.clone())
         }

@@ -5,6 +5,7 @@
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::task::Poll;
 
 use bytemuck::Pod;
 use datatype::reduce::{Reducer, Unsupported};
@@ -155,13 +156,19 @@ impl<'job, T: Pod, D: Device, S: Sharing> Exchanger<'job, T, D, S> {
         fields.try_for_each(|field| field.check(device))?;
 
         job.wait_until(|requests| raw.discard(&mut requests.exchanges));
+        if D::HAS_STREAM {
+            // Taking a field makes the stream wait for its other users. No lock is held meanwhile.
+            inputs.iter().for_each(|field| _ = field.input(device));
+            outputs.iter_mut().for_each(|field| _ = field.output(device));
+            raw.await_device();
+        }
         let call = Call { transform: mode.transform, reducer, lends };
         let inputs = inputs.iter().map(|field| field.input(device));
         let outputs = outputs.iter_mut().map(|field| field.output(device));
         let Requests { exchanges, endpoint, .. } = &mut job.lock().requests;
         // SAFETY: the caller's promise. A job has one endpoint, and `drop` retires the exchanger.
         unsafe { raw.begin(exchanges, endpoint, call, inputs, outputs) }?;
-        Ok(Pending { job, raw })
+        Ok(Pending { job, raw, has_stream: D::HAS_STREAM })
     }
 }
 
@@ -169,7 +176,10 @@ impl<T: Pod, D: Device, S: Sharing> Drop for Exchanger<'_, T, D, S> {
     fn drop(&mut self) {
         // SAFETY: it is not used again.
         let raw = unsafe { ManuallyDrop::take(&mut self.raw) };
-        self.job.lock().requests.exchanges.retire(raw);
+        // Freeing a GPU's buffers may wait for its stream, so it is done with no lock if it can be.
+        if raw.is_in_flight() {
+            self.job.lock().requests.exchanges.retire(raw);
+        }
     }
 }
 
@@ -181,6 +191,7 @@ impl<T: Pod, D: Device, S: Sharing> Drop for Exchanger<'_, T, D, S> {
 pub struct Pending<'a, S: Sharing = Local> {
     job: &'a Job<S>,
     raw: &'a mut raw::Exchanger,
+    has_stream: bool,
 }
 
 impl<S: Sharing> Pending<'_, S> {
@@ -192,7 +203,23 @@ impl<S: Sharing> Pending<'_, S> {
     /// Waits for the messages, and completes the outputs.
     #[inline]
     pub fn end(self) -> Result<()> {
+        if self.has_stream {
+            return self.end_after_stream();
+        }
         // SAFETY: the promise made to `launch`.
         Ok(self.job.wait_until(|requests| unsafe { self.raw.end(&mut requests.exchanges) })?)
+    }
+
+    /// Waits for the user's kernels with no lock, and only once there is something to store.
+    fn end_after_stream(self) -> Result<()> {
+        let Self { job, raw, .. } = self;
+        loop {
+            job.wait_for(None, |requests| raw.has_news(&mut requests.exchanges).then_some(()));
+            raw.await_device();
+            // SAFETY: the promise made to `launch`.
+            if let Poll::Ready(result) = unsafe { raw.end(&mut job.lock().requests.exchanges) } {
+                return Ok(result?);
+            }
+        }
     }
 }
