@@ -15,15 +15,21 @@ template <typename T> __device__ T &at(u64 address, u64 index = 0) {
 __device__ u64 first_item() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
 __device__ u64 all_threads() { return (u64)gridDim.x * blockDim.x; }
 
-// A packed stream in memory: levels `pitch` apart, each `count` blocks of `width` bytes at the
-// offsets in `table`. With no table it is contiguous.
+const u64 TILE = 512;
+
+// A packed stream in memory: levels `pitch` apart, each of `level_len` bytes that lie as the tables
+// of `tiles.rs` say. With no table of blocks it is contiguous.
 struct Stream {
-    u64 base, table, count, width, pitch;
+    u64 base, blocks, tiles, level_len, width, pitch;
 
     __device__ u64 address(u64 position) const {
-        if (table == 0) return base + position;
-        u64 block = position / width, level = block / count;
-        return base + level * pitch + at<u64>(table, block - level * count) + (position - block * width);
+        if (blocks == 0) return base + position;
+        u64 level = position < level_len ? 0 : position / level_len, origin = base + level * pitch;
+        position -= level * level_len;
+        u64 tile = tiles ? at<u64>(tiles, position / TILE) : 0;
+        if (tile % 2) return origin + tile / 2 + position % TILE;
+        u64 block = position / width;
+        return origin + at<u64>(blocks, block - tile / 2) + (position - block * width);
     }
 };
 

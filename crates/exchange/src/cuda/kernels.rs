@@ -35,8 +35,9 @@ const OPS: [Op; 12] = {
 #[repr(C)]
 pub struct Stream {
     pub base: u64,
-    pub table: u64,
-    pub count: u64,
+    pub blocks: u64,
+    pub tiles: u64,
+    pub level_len: u64,
     pub width: u64,
     pub pitch: u64,
 }

@@ -3,6 +3,7 @@
 mod kernels;
 mod pipeline;
 mod tables;
+mod tiles;
 
 use std::ptr;
 use std::sync::Arc;

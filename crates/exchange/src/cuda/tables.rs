@@ -6,6 +6,7 @@ use cudarc::driver::CudaSlice;
 
 use super::Cuda;
 use super::kernels::{Operand, Operation, Reduce, Stream};
+use super::tiles::Tiling;
 use crate::Result;
 use crate::placement::Leg;
 
@@ -16,9 +17,9 @@ pub struct Tables {
     targets: OnceLock<Targets>,
 }
 
-/// The runs, cut to the greatest width that divides them all.
+/// A [`Tiling`].
 pub struct Blocks {
-    _offsets: CudaSlice<u64>,
+    _tables: [CudaSlice<u64>; 2],
     from_zero: Operand,
 }
 
@@ -33,20 +34,20 @@ pub struct Targets {
 impl Blocks {
     pub fn of<'a>(leg: &'a Leg, cuda: &Cuda) -> Result<&'a Self> {
         cached(&leg.cuda.blocks, || {
-            let (width, mut offsets) = (leg.level.common_width().max(1), Vec::new());
-            leg.level.for_each_run(|offset, len| offsets.extend(pieces(offset, len, width)));
-            let (table, width, pitch) =
-                (cuda.upload(&offsets)?, width as u64, leg.level.extent() as u64);
+            let Tiling { width, blocks, tiles, offset_bits } = Tiling::of(&leg.level);
+            let tables = [cuda.upload(&blocks)?, cuda.upload(&tiles)?];
+            let (width, pitch) = (width as u64, leg.level.extent() as u64);
             let stream = Stream {
                 base: 0,
-                table: cuda.address(&table),
-                count: offsets.len() as u64,
+                blocks: cuda.address(&tables[0]),
+                tiles: if tiles.is_empty() { 0 } else { cuda.address(&tables[1]) },
+                level_len: leg.level.size() as u64,
                 width,
                 pitch,
             };
             let steps = if leg.level.size() < leg.packed.len() { width | pitch } else { width };
-            let offset_bits = offsets.iter().fold(steps, |bits, offset| bits | offset);
-            Ok(Self { _offsets: table, from_zero: Operand { stream, offset_bits } })
+            let from_zero = Operand { stream, offset_bits: offset_bits | steps };
+            Ok(Self { _tables: tables, from_zero })
         })
     }
 

@@ -102,6 +102,24 @@ fn every_type_and_operation_gives_the_hosts_bits() {
 }
 
 #[test]
+fn long_runs_among_single_cells() {
+    let rows = |first: u64| {
+        let row = move |row: u64| {
+            let start = first + 400 * row;
+            [start + 399].into_iter().chain(start..start + 50 * row + 21).chain([start + 390])
+        };
+        Listed::of(
+            (0..8).flat_map(row).chain((0..8).flat_map(row).map(|cell| (cell + 3200) % 6400)),
+        )
+    };
+    let lists = vec![[Listed::of(0..3200), rows(0)], [Listed::of(3200..6400), rows(3200)]];
+    let mut world = World::new(Wiring { fragment_len: 100, ..Wiring::PLAIN }, 2);
+    for (element, levels) in [(8, 1), (6, 3), (48, 2), (520, 1)] {
+        succeeds(&Trial { element, levels, transforms: false, ..plain(&lists) }, &mut world);
+    }
+}
+
+#[test]
 fn messages_of_several_chunks() {
     let cells = 140_000;
     let lists = vec![
