@@ -295,4 +295,6 @@ fn bench_runs_on_a_gpu_and_names_what_is_missing() {
     }
     let ran = bench(&libraries).run();
     ran.require(rows(&ran).len() == 12, "an exchange, a kernel and a copy for each pattern");
+    let copiers = ran.stderr.matches("this process copies on the device").count();
+    ran.require(gpu_model::is_real() || copiers == 1, "one rank has the device to itself");
 }

@@ -12,6 +12,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #define REQUIRE(condition) \
@@ -144,4 +145,5 @@ CALL(cuMemcpyDtoHAsync_v2, (char *to, u64 from, size_t len, Queue *stream),
     queue(stream).work.push_back([=] { memcpy(to, resolve(from, len, 1), len); });
     if (!is_pinned(to, len)) queue(stream).run_to(queue(stream).end()))
 CALL(cuMemcpyDtoDAsync_v2, (u64 to, u64 from, size_t len, Queue *stream),
+    if (static bool is_told; !std::exchange(is_told, true)) fputs("this process copies on the device\n", stderr);
     queue(stream).work.push_back([=] { memcpy(resolve(to, len, 1), resolve(from, len, 1), len); }))

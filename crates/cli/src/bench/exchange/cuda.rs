@@ -1,11 +1,14 @@
 //! The rounds of `matchwire bench exchange --cuda`, whose data is checked after the last.
 
+use std::time::Instant;
+
 use anyhow::Result;
-use matchwire::Job;
 use matchwire::exchange::cudarc::driver::CudaSlice;
 use matchwire::exchange::{Cuda, Exchanger};
+use matchwire::{Job, Rank};
 
 use super::{Case, Pair, Workload, values_of};
+use crate::bench::BATCH_TIME;
 
 /// Times the exchange, and then the kernels alone beside the driver's copy of as many bytes.
 pub fn time_all(
@@ -25,7 +28,11 @@ pub fn time_all(
             group.map(|group| group.map(held, &case.wanted)?.exchanger_on(gpu)).transpose()?;
         let (held, wanted) =
             (gpu.upload(&values_of(held))?, gpu.upload(&vec![-1.0; case.wanted.len()])?);
-        time(&mut OnGpu { case, what, gpu, exchanger, held, wanted })?;
+        let mut workload = OnGpu { case, what, gpu, exchanger, held, wanted };
+        match what {
+            "exchange" => time(&mut workload)?,
+            _ => time(&mut Solo { workload, leads: job.rank() == Rank(0) })?,
+        }
     }
     Ok(())
 }
@@ -57,5 +64,30 @@ impl Workload for OnGpu<'_, '_> {
 
     fn check(&mut self) -> Result<()> {
         self.case.check(&self.gpu.download(&self.wanted)?, 0.0)
+    }
+}
+
+/// Work that only the leading rank does, as the two may share a device.
+struct Solo<W> {
+    workload: W,
+    leads: bool,
+}
+
+impl<W: Workload> Workload for Solo<W> {
+    fn describe(&self) -> (String, usize) {
+        self.workload.describe()
+    }
+
+    /// It is a whole batch, so that the message which keeps the other rank in step does not count.
+    fn round(&mut self, pair: Pair) -> Result<usize> {
+        let (start, mut done) = (Instant::now(), 0);
+        while self.leads && (done == 0 || start.elapsed() < BATCH_TIME) {
+            done += self.workload.round(pair)?;
+        }
+        Ok(done + pair.swap(done)?)
+    }
+
+    fn check(&mut self) -> Result<()> {
+        if self.leads { self.workload.check() } else { Ok(()) }
     }
 }
