@@ -143,15 +143,20 @@ impl Layout {
     /// For each of `slots` in turn, the `width` bytes at `slot * width`.
     ///
     /// It is [`indexed`](Self::indexed) for long lists with no pattern: it looks for none, and so
-    /// is built at the speed of a copy.
+    /// is built at the speed of a copy. It takes 4 bytes for each slot, in tables that each span
+    /// less than 2 GiB. Where the list jumps further than that every few slots, it takes about 32.
     pub fn scattered(width: usize, slots: &[u32]) -> Result<Self, LayoutError> {
         let element = Self::bytes(width);
         let (least, most) = slots.iter().fold((u32::MAX, 0), |(a, b), &x| (a.min(x), b.max(x)));
         let (lower, upper) = (element.extents(least)?, element.extents(u64::from(most) + 1)?);
         let is_one_run = slots.array_windows().all(|&[a, b]| a.checked_add(1) == Some(b));
-        if is_one_run || width == 0 || i32::try_from(upper - lower).is_err() {
+        if is_one_run || width == 0 {
             let block = |&slot| element.repeated(element.extents(slot)?, 1, 0);
             return Self::concatenate(slots.iter().map(block));
+        }
+        if i32::try_from(upper - lower).is_err() {
+            let tables = stretches_within(i32::MAX as usize / width, slots);
+            return Self::concatenate(tables.map(|near| Self::scattered(width, near)));
         }
         let (size, data) = (element.extents(slots.len())? as usize, Interval::new(lower, upper));
         let bounds = Bounds { size, data, markers: None };
@@ -271,5 +276,32 @@ impl Layout {
             shapes.push(part.shape);
         }
         Self { bounds, shape: shapes.finish(), depth }.nested()
+    }
+}
+
+/// Cuts a list wherever it would come to span more than `reach` slots. No part is empty.
+fn stretches_within(reach: usize, mut slots: &[u32]) -> impl Iterator<Item = &[u32]> {
+    std::iter::from_fn(move || {
+        let (mut least, mut most) = (*slots.first()?, *slots.first()?);
+        let fits = |&&slot: &&u32| {
+            (least, most) = (least.min(slot), most.max(slot));
+            ((most - least) as usize) < reach
+        };
+        let len = 1 + slots[1..].iter().take_while(fits).count();
+        slots.split_off(..len)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_too_wide_for_one_table_becomes_several() {
+        let slots: Vec<u32> = (0..3000).map(|at| at / 1000 * (1 << 29) + at * at % 9973).collect();
+        let (layout, mut offsets) = (Layout::scattered(8, &slots).unwrap(), Vec::new());
+        assert_eq!(format!("{:?}", layout.shape), "list of 3");
+        layout.for_each_run(|offset, len| offsets.push((offset, len)));
+        assert!(slots.iter().map(|&slot| (8 * slot as isize, 8)).eq(offsets));
     }
 }
