@@ -18,7 +18,7 @@ use crate::network::Wiring;
 use crate::refusals::{pair, refusal};
 use crate::trial::Trial;
 use crate::world::World;
-use crate::{agrees_with_the_oracle, config, plain};
+use crate::{agrees_with_the_oracle, config, cpus, plain};
 
 /// Once it is loaded, it is what cudarc finds under the driver's name.
 static MODEL: LazyLock<Option<Library>> = LazyLock::new(|| {
@@ -98,6 +98,24 @@ fn every_type_and_operation_gives_the_hosts_bits() {
             // A transform that repeats an offset would leave the order of rounding open.
             succeeds(&Trial { transforms: false, ..trial }, &mut world);
         }
+    }
+}
+
+#[test]
+fn one_ranks_repeats_are_rounded_as_on_a_cpu() {
+    let wanted = || Listed::of((0..200).chain((0..600).map(|at| at * at % 199)));
+    let lists: Lists = (0..2).map(|at| [Listed::of(at * 100..at * 100 + 100), wanted()]).collect();
+    // Of many sizes, so that a sum in another order has other bits.
+    let values: fn(&mut Dice, usize) -> Vec<u8> = |dice, len| {
+        let value = |_| (dice.below(2001) as f64 - 1000.0) / (1 + dice.below(999)) as f64;
+        (0..len / 8).map(value).flat_map(f64::to_ne_bytes).collect()
+    };
+    let sum = Reducer::new(Op::Sum, Type::F64).unwrap();
+    let trial = Trial { reducer: Some(&sum), values, transforms: false, ..plain(&lists) };
+    for devices in [cpus(2), gpus(2)] {
+        let mut world = World::new(Wiring::PLAIN, 2);
+        let mut exchangers = trial.exchangers(&world.maps(&lists), &devices);
+        assert_eq!(trial.play(&mut world, &mut exchangers, &devices), [Ok(()), Ok(())]);
     }
 }
 
