@@ -1,7 +1,7 @@
 //! Finds the holders of indices that form no runs.
 //!
-//! One large table would miss the cache at every step. So both lists are first dealt into parts,
-//! and each part is joined by itself.
+//! Dense indices get a slot each, whose cache misses overlap. Those of one large hash table would
+//! not, so sparse lists are first dealt into parts, and each part is joined by itself.
 
 use std::iter;
 
@@ -10,77 +10,15 @@ use hashbrown::HashMap;
 
 use super::directory::{Entries, Place};
 
-/// What stays in a core's own cache: the slots of a [`Window`], and the entries of a hash table.
-const WINDOW: usize = 1 << 15;
+/// The entries of a hash table that stays in a core's own cache.
 const HASHED: usize = 6000;
-
-trait Table {
-    /// Forgets everything, for the indices of another part.
-    fn turn_to(&mut self, part: usize);
-    fn slot(&mut self, index: u64) -> &mut Place;
-    fn find(&self, index: u64) -> Option<&Place>;
-
-    #[inline(always)]
-    fn offer(&mut self, index: u64, place: Place) {
-        let slot = self.slot(index);
-        *slot = place.max(*slot);
-    }
-
-    #[inline(always)]
-    fn winner(&self, index: u64) -> Place {
-        self.find(index).copied().unwrap_or_default()
-    }
-}
-
-/// A slot for each of some consecutive indices.
-struct Window {
-    origin: u64,
-    first: u64,
-    slots: Vec<Place>,
-}
-
-impl Table for Window {
-    fn turn_to(&mut self, part: usize) {
-        self.first = self.origin + (part * self.slots.len()) as u64;
-        self.slots.fill(Place::default());
-    }
-
-    #[inline(always)]
-    fn slot(&mut self, index: u64) -> &mut Place {
-        &mut self.slots[(index - self.first) as usize]
-    }
-
-    #[inline(always)]
-    fn find(&self, index: u64) -> Option<&Place> {
-        self.slots.get(index.checked_sub(self.first)? as usize)
-    }
-}
-
-impl Table for HashMap<u64, Place> {
-    fn turn_to(&mut self, _: usize) {
-        self.clear();
-    }
-
-    #[inline(always)]
-    fn slot(&mut self, index: u64) -> &mut Place {
-        self.entry(index).or_default()
-    }
-
-    #[inline(always)]
-    fn find(&self, index: u64) -> Option<&Place> {
-        self.get(&index)
-    }
-}
 
 /// The place of each wanted index in turn, if the held ones are among `len` from `first` on.
 pub fn dense(held: &[Entries], wanted: &[Entries], first: u64, len: usize) -> Vec<Place> {
-    // Runs sweep over a table of any size in order.
-    let is_orderly = held.iter().chain(wanted).all(|entries| entries.singles.len() < WINDOW / 16);
-    let window = if is_orderly { len } else { len.min(WINDOW) };
-    let (table, parts) =
-        (Window { origin: first, first, slots: filled(window) }, len.div_ceil(window));
-    join(held, wanted, table, parts, |index| {
-        (index.wrapping_sub(first) as usize / WINDOW).min(parts - 1)
+    let mut slots: Vec<Place> = filled(len);
+    for_each(held, |index, place| offer(&mut slots[(index - first) as usize], place));
+    collect(wanted, |index| {
+        slots.get(index.wrapping_sub(first) as usize).copied().unwrap_or_default()
     })
 }
 
@@ -88,30 +26,30 @@ pub fn dense(held: &[Entries], wanted: &[Entries], first: u64, len: usize) -> Ve
 pub fn sparse(held: &[Entries], wanted: &[Entries]) -> Vec<Place> {
     let parts = count(held).div_ceil(HASHED);
     let hash = |index: u64| (index ^ index >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    let table = HashMap::with_capacity(count(held) / parts);
-    join(held, wanted, table, parts, |index| (hash(index) as usize * parts) >> 32)
-}
-
-fn join(
-    held: &[Entries],
-    wanted: &[Entries],
-    mut table: impl Table,
-    parts: usize,
-    part_of: impl Fn(u64) -> usize + Copy,
-) -> Vec<Place> {
+    let part_of = |index| (hash(index) as usize * parts) >> 32;
+    let mut table = HashMap::with_capacity(count(held) / parts);
+    let winner =
+        |table: &HashMap<u64, Place>, index| table.get(&index).copied().unwrap_or_default();
     if parts == 1 {
-        for_each(held, |index, place| table.offer(index, place));
-        return collect(wanted, |index| table.winner(index));
+        for_each(held, |index, place| offer(table.entry(index).or_default(), place));
+        return collect(wanted, |index| winner(&table, index));
     }
     let (holdings, held_starts) = deal(held, parts, part_of, |index, place| (index, place));
     let (mut slots, mut starts) = deal(wanted, parts, part_of, |index, _| index);
-    for (part, (held, wanted)) in iter::zip(held_starts.windows(2), starts.windows(2)).enumerate() {
-        table.turn_to(part);
-        holdings[held[0]..held[1]].iter().for_each(|&(index, place)| table.offer(index, place));
-        slots[wanted[0]..wanted[1]].iter_mut().for_each(|slot| *slot = table.winner(*slot).0);
+    for (held, wanted) in iter::zip(held_starts.windows(2), starts.windows(2)) {
+        table.clear();
+        for &(index, place) in &holdings[held[0]..held[1]] {
+            offer(table.entry(index).or_default(), place);
+        }
+        slots[wanted[0]..wanted[1]].iter_mut().for_each(|slot| *slot = winner(&table, *slot).0);
     }
     drop(holdings);
     collect(wanted, |index| Place(slots[step(&mut starts[part_of(index)])]))
+}
+
+#[inline(always)]
+fn offer(slot: &mut Place, place: Place) {
+    *slot = place.max(*slot);
 }
 
 /// Sorts items by part, in order within each. Also gives where each part starts, and the end.
