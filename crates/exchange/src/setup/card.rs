@@ -9,7 +9,8 @@ use super::cuts::Cuts;
 use crate::indices::{Listing, Run};
 use crate::wire::Address;
 
-const SAMPLES: usize = 32;
+/// The largest share sets the time and the memory, and its excess falls with the root of this.
+const SAMPLES: usize = 128;
 
 const REFUSED: u32 = 1;
 const HOLDS_INTERVAL: u32 = 2;
