@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Cards | A summary of each member's lists. The caller gathers them. |
 //! | Questions | Each held and wanted index, to the member whose share it is in. |
+//! | Delivery | Nothing. A member that began to answer would stall the questions that it still sends. |
 //! | Answers | For each wanted index, its position to its wanter and its holder's to its holder. |
 //! | Receipts | Nothing. Whoever passes it knows that all have their answers. |
 //!
@@ -19,12 +20,13 @@ mod pairs;
 mod parcel;
 mod round;
 
+use std::mem;
 use std::task::{Poll, ready};
 
 use mtl_core::Mtl;
 
 pub use self::card::Card;
-use self::parcel::Parcel;
+use self::parcel::{Parcel, Section};
 use self::round::{Roster, Round};
 use crate::indices::Listing;
 use crate::wire::Lane;
@@ -46,6 +48,7 @@ pub struct Setup {
 
 enum Phase {
     Questions,
+    Delivery(Vec<Section>),
     Answers,
     Receipts(Result<Map>),
     Ended(Result<Map>),
@@ -116,9 +119,14 @@ impl Setup {
                 _ => ready!(unsafe { round.poll(roster, exchanges, mtl) }),
             };
             let posts;
-            (posts, *phase) = match (&*phase, received) {
-                (Phase::Questions, Ok(all)) => (answers::of(roster, all), Phase::Answers),
-                (Phase::Questions, Err(error)) => (to_all(Some(&error)), Phase::Answers),
+            (posts, *phase) = match (&mut *phase, received) {
+                (Phase::Questions, all) => {
+                    (to_all(all.as_ref().err()), Phase::Delivery(all.unwrap_or_default()))
+                }
+                (Phase::Delivery(all), Ok(_)) => {
+                    (answers::of(roster, mem::take(all)), Phase::Answers)
+                }
+                (Phase::Delivery(_), Err(error)) => (to_all(Some(&error)), Phase::Answers),
                 (Phase::Answers, answers) => {
                     let map = answers.map(|all| answers::into_map(roster, *lens, all));
                     (to_all(map.as_ref().err()), Phase::Receipts(map))
