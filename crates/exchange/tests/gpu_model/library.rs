@@ -36,8 +36,8 @@ unsafe extern "C" fn run_errand(errand: *mut c_void) {
 }
 
 #[test]
-fn a_busy_stream_stops_no_other_thread_and_a_foreign_field_is_refused() -> Result<()> {
-    let (job, gpu) = (&matchwire::join()?.share(), gpu());
+fn a_field_from_another_context_is_refused() -> Result<()> {
+    let (job, gpu) = (matchwire::join()?, gpu());
     let mut exchanger = job.group_of_all()?.map(&[4, 5], &[5])?.exchanger_on::<u8, _>(&gpu)?;
     let (held, mut wanted) = (gpu.upload(&[40, 50])?, gpu.upload(&[0])?);
 
@@ -45,6 +45,14 @@ fn a_busy_stream_stops_no_other_thread_and_a_foreign_field_is_refused() -> Resul
     let mut foreign = other_context.default_stream().clone_htod(&[0_u8; 2]).unwrap();
     assert!(message(exchanger.go(&foreign, &mut wanted)).contains("another context"));
     assert!(message(exchanger.go(&held, &mut foreign)).contains("another context"));
+    Ok(())
+}
+
+#[test]
+fn a_busy_stream_stops_no_other_thread() -> Result<()> {
+    let (job, gpu) = (&matchwire::join()?.share(), gpu());
+    let mut exchanger = job.group_of_all()?.map(&[4, 5], &[5])?.exchanger_on::<u8, _>(&gpu)?;
+    let (held, mut wanted) = (gpu.upload(&[40, 50])?, gpu.upload(&[0])?);
 
     let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());
     thread::scope(|threads| {
