@@ -6,14 +6,18 @@ mod allocations;
 #[cfg(feature = "cuda")]
 #[path = "../crates/exchange/tests/gpu_model/mod.rs"]
 mod gpu_model;
+#[cfg(feature = "cuda")]
+#[path = "../crates/exchange/tests/gpu_model/library.rs"]
+mod on_a_gpu;
 mod support;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
+use std::time::Duration;
 
 use matchwire::collectives::{Custom, Op};
 use matchwire::exchange::{Indices, List, Mode, Strided};
-use matchwire::{Rank, Result};
+use matchwire::{Rank, Result, Tag};
 use serde_json::Value;
 use support::{Ran, Run, compile, example, job, limited, matchwire};
 
@@ -50,7 +54,7 @@ fn bench_allocates_nothing_to_exchange_and_sets_up_in_linear_memory() {
         let row = rows.iter().find(|row| row["name"] == format!("{what}.{pattern}.{indices}"));
         row.unwrap()[column].as_u64().unwrap()
     };
-    for pattern in ["halo", "transpose", "random"] {
+    for pattern in ["halo", "transpose", "random", "shuffled"] {
         ran.require(figure("exchange", pattern, 10_000, "allocations") == 0, "no allocation");
         let [small, large] = [10_000, 100_000].map(|it| figure("setup", pattern, it, "heap_bytes"));
         ran.require(small > 0 && large <= 11 * small, "at most 11 times the memory");
@@ -67,7 +71,7 @@ fn petsc_moves_the_same_patterns() {
     let options: Vec<_> = ["-Wl,--no-as-needed", "-lm"].into_iter().chain(flags).collect();
     let mut command = limited("mpirun");
     command.args(["--oversubscribe", "-n", "2"]).arg(compile("star_forest", &options)).arg("400");
-    command.run().exits(0).prints("exchange.random.400 ").prints("ok\n");
+    command.run().exits(0).prints("exchange.shuffled.400 ").prints("ok\n");
 }
 
 #[test]
@@ -164,11 +168,43 @@ fn exchanges_begin_in_any_order_and_outlive_their_handles() {
 }
 
 #[test]
+fn a_rank_that_leaves_waits_for_a_late_partner_to_take_its_field() {
+    job(2, |job| {
+        let (cells, solves) = (Vec::from_iter(0..10 * LONG), job.rank() == Rank(0));
+        let (held, wanted) = if solves { (&cells[..], &[][..]) } else { (&[][..], &cells[..]) };
+        let mut exchanger = job.group_of_all()?.map(held, wanted)?.exchanger::<u64>()?;
+        let mut found = vec![0; wanted.len()];
+        if solves {
+            return exchanger.begin(held, &mut found).map(drop);
+        }
+        // Longer than leaving waits for a send that has failed.
+        thread::sleep(Duration::from_millis(1500));
+        exchanger.go(held, &mut found)?;
+        assert!(found == cells);
+        Ok(())
+    });
+}
+
+#[test]
+fn ranks_that_leave_do_not_wait_for_each_others_exchanges() {
+    job(2, |job| {
+        let [held, mut wanted] = halves(job.rank());
+        let map = job.group_of_all()?.map(&held, &wanted)?;
+        let mut exchangers = [map.exchanger::<u64>()?, map.exchanger::<u64>()?];
+        let unmatched = exchangers[job.rank().0 as usize].begin(&held, &mut wanted)?;
+        job.group_of_all()?.barrier()?;
+        drop(unmatched);
+        Ok(())
+    });
+}
+
+#[test]
 fn every_kind_of_call_comes_to_allocate_nothing() {
     job(2, |job| {
         let me = u64::from(job.rank().0);
         let (held, wanted) = ([Strided::from(me * 50..me * 50 + 50)], [Strided::from(25..75)]);
-        let mut exchanger = job.group_of_all()?.map(&held, &wanted)?.exchanger::<f32>()?;
+        let all = job.group_of_all()?;
+        let mut exchanger = all.map(&held, &wanted)?.exchanger::<f32>()?;
         let backwards = exchanger.transform(Some(&Vec::from_iter((0..50).rev())), None)?;
         let (input, mut u, mut v) = ([1.0; 50], [0.0; 50], [0.0; 50]);
         let mut round = || {
@@ -179,12 +215,18 @@ fn every_kind_of_call_comes_to_allocate_nothing() {
             exchanger.reduce(&input, &mut u, Op::Sum)?;
             Result::Ok(allocations::count() - before)
         };
-        let counts: Vec<_> = (0..21).map(|_| round()).collect::<Result<_>>()?;
-        // The transport's queues grow once, whenever a rank first gets that far ahead.
-        assert!(
-            counts[0] > 0 && counts.iter().filter(|&&count| count > 0).count() < 10,
-            "{counts:?}"
-        );
+        assert!(round()? > 0, "the first calls allocate");
+
+        // The transport grows its queues when messages first come before their receives.
+        let (world, other) = (job.world(), Rank(job.rank().0 ^ 1));
+        let lens = [25, 50].repeat(4);
+        lens.iter().try_for_each(|&len| world.send(other, Tag(0), &input[..len]))?;
+        all.barrier()?;
+        lens.iter().try_for_each(|_| world.recv_vec::<f32>(other, Tag(0)).map(drop))?;
+        for _ in 0..20 {
+            all.barrier()?;
+            assert_eq!(round()?, 0);
+        }
         Ok(())
     });
 }
@@ -252,5 +294,7 @@ fn bench_runs_on_a_gpu_and_names_what_is_missing() {
         hidden.fails().complains("CUDA: there is no GPU").complains("CUDA_ERROR_NO_DEVICE");
     }
     let ran = bench(&libraries).run();
-    ran.require(rows(&ran).len() == 9, "an exchange, a kernel and a copy for each pattern");
+    ran.require(rows(&ran).len() == 12, "an exchange, a kernel and a copy for each pattern");
+    let copiers = ran.stderr.matches("this process copies on the device").count();
+    ran.require(gpu_model::is_real() || copiers == 1, "one rank has the device to itself");
 }

@@ -18,7 +18,7 @@ use crate::network::Wiring;
 use crate::refusals::{pair, refusal};
 use crate::trial::Trial;
 use crate::world::World;
-use crate::{agrees_with_the_oracle, config, plain};
+use crate::{agrees_with_the_oracle, config, cpus, plain};
 
 /// Once it is loaded, it is what cudarc finds under the driver's name.
 static MODEL: LazyLock<Option<Library>> = LazyLock::new(|| {
@@ -98,6 +98,42 @@ fn every_type_and_operation_gives_the_hosts_bits() {
             // A transform that repeats an offset would leave the order of rounding open.
             succeeds(&Trial { transforms: false, ..trial }, &mut world);
         }
+    }
+}
+
+#[test]
+fn one_ranks_repeats_are_rounded_as_on_a_cpu() {
+    let wanted = || Listed::of((0..200).chain((0..600).map(|at| at * at % 199)));
+    let lists: Lists = (0..2).map(|at| [Listed::of(at * 100..at * 100 + 100), wanted()]).collect();
+    // Of many sizes, so that a sum in another order has other bits.
+    let values: fn(&mut Dice, usize) -> Vec<u8> = |dice, len| {
+        let value = |_| (dice.below(2001) as f64 - 1000.0) / (1 + dice.below(999)) as f64;
+        (0..len / 8).map(value).flat_map(f64::to_ne_bytes).collect()
+    };
+    let sum = Reducer::new(Op::Sum, Type::F64).unwrap();
+    let trial = Trial { reducer: Some(&sum), values, transforms: false, ..plain(&lists) };
+    for devices in [cpus(2), gpus(2)] {
+        let mut world = World::new(Wiring::PLAIN, 2);
+        let mut exchangers = trial.exchangers(&world.maps(&lists), &devices);
+        assert_eq!(trial.play(&mut world, &mut exchangers, &devices), [Ok(()), Ok(())]);
+    }
+}
+
+#[test]
+fn long_runs_among_single_cells() {
+    let rows = |first: u64| {
+        let row = move |row: u64| {
+            let start = first + 400 * row;
+            [start + 399].into_iter().chain(start..start + 50 * row + 21).chain([start + 390])
+        };
+        Listed::of(
+            (0..8).flat_map(row).chain((0..8).flat_map(row).map(|cell| (cell + 3200) % 6400)),
+        )
+    };
+    let lists = vec![[Listed::of(0..3200), rows(0)], [Listed::of(3200..6400), rows(3200)]];
+    let mut world = World::new(Wiring { fragment_len: 100, ..Wiring::PLAIN }, 2);
+    for (element, levels) in [(8, 1), (6, 3), (48, 2), (520, 1)] {
+        succeeds(&Trial { element, levels, transforms: false, ..plain(&lists) }, &mut world);
     }
 }
 
