@@ -20,9 +20,9 @@ const INCLUDES: &[&str] = &[
     "ompi/datatype/ompi_datatype.h",
     "ompi/mca/coll/coll.h",
     "ompi/mca/mtl/mtl.h",
+    "ompi/mca/op/op.h",
     "ompi/mca/pml/pml.h",
     "ompi/message/message.h",
-    "ompi/op/op.h",
     "ompi/proc/proc.h",
     "ompi/request/request.h",
     "opal/datatype/opal_convertor.h",
@@ -54,7 +54,6 @@ fn our_declarations_agree_with_the_headers() {
             offers.reduce: "coll_reduce"
         }
         Chosen = "mca_coll_base_comm_coll_t" { allreduce: "coll_allreduce", reduce.module: "coll_reduce_module" }
-        Operator = "ompi_op_t" { index: "o_f_to_c_index" }
         Waits = "ompi_request_fns_t" { one: "req_wait", all: "req_wait_all" }
         Class = "opal_class_t" { destructors: "cls_destruct_array", size: "cls_sizeof" }
         Object = "opal_object_t" { class: "obj_class", references: "obj_reference_count" }
