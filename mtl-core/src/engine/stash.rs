@@ -74,7 +74,7 @@ impl StashPool {
             return Stash::Heap(self.take_long(class * GRAIN));
         };
         self.spare_bytes -= spare.as_ref().map_or(0, Vec::capacity);
-        Stash::Heap(spare.unwrap_or_else(|| Vec::with_capacity(class * GRAIN)))
+        Stash::Heap(spare.unwrap_or_else(|| self.allocate(class * GRAIN)))
     }
 
     #[inline(always)]
@@ -96,14 +96,25 @@ impl StashPool {
         let at = self.long.iter().rposition(|spare| spare.capacity() == capacity);
         let spare = at.and_then(|at| self.long.remove(at));
         self.long_bytes -= spare.as_ref().map_or(0, Vec::capacity);
-        spare.unwrap_or_else(|| Vec::with_capacity(capacity))
+        spare.unwrap_or_else(|| self.allocate(capacity))
+    }
+
+    /// Frees as much of the long spares first, so that they add nothing to what the budget allows.
+    #[inline(never)]
+    fn allocate(&mut self, capacity: usize) -> Vec<u8> {
+        self.keep_at_most(self.long_bytes.saturating_sub(capacity));
+        Vec::with_capacity(capacity)
     }
 
     #[inline(never)]
     fn keep_long(&mut self, stash: Vec<u8>) {
         self.long_bytes += stash.capacity();
         self.long.push_back(stash);
-        while let Some(oldest) = self.long.pop_front_if(|_| self.long_bytes > MOST_SPARE_LONG) {
+        self.keep_at_most(MOST_SPARE_LONG);
+    }
+
+    fn keep_at_most(&mut self, bytes: usize) {
+        while let Some(oldest) = self.long.pop_front_if(|_| self.long_bytes > bytes) {
             self.long_bytes -= oldest.capacity();
         }
     }
