@@ -30,7 +30,8 @@ impl Backoff {
     /// Call this each time that a poll finds nothing to do.
     #[inline]
     pub fn idle(&mut self) {
-        if self.spin() {
+        self.spins = self.spins.wrapping_add(1);
+        if Self::is_due(self.spins) {
             Self::give_way();
         } else {
             // Loads that run ahead of a line's change would have to be undone.
@@ -38,15 +39,8 @@ impl Backoff {
         }
     }
 
-    /// The first half of [`idle`](Self::idle), for a caller that holds a lock: counts an idle
-    /// poll, and returns whether to [`give_way`](Self::give_way) now.
-    #[inline]
-    pub fn spin(&mut self) -> bool {
-        self.spins = self.spins.wrapping_add(1);
-        Self::is_due(self.spins)
-    }
-
-    /// As [`spin`](Self::spin), for a caller that counts its polls itself.
+    /// Whether to [`give_way`](Self::give_way) after an idle poll, for a caller that counts its polls
+    /// itself.
     #[inline]
     pub fn is_due(polls: u32) -> bool {
         polls.is_multiple_of(SPINS) || CROWDED_FOR.load(Relaxed) > 0

@@ -14,10 +14,9 @@ use mtl_core::{
 
 use crate::channels::Channels;
 use crate::ompi::{self, Communicator, Memory};
-use crate::{coll, complain};
-
 use crate::pml::Pool;
 use crate::procs::Procs;
+use crate::{coll, complain};
 
 const PILE: usize = 128;
 /// The token of a receive that only gets rid of a message.

@@ -249,7 +249,7 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn send(&mut self, to: Peer, header: &[u64], payload: Piece<'_>) -> bool {
-        // Between the turns of a ping-pong, claiming lines early only delays the frame.
+        // Between the turns of a ping-pong, asking for lines early only delays the frame.
         let streams = std::mem::replace(&mut self.sent_last, true);
         let burst = self.burst;
         if payload.len() < NARROW_PAYLOAD

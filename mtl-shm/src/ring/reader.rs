@@ -82,17 +82,17 @@ impl<M: Memory> Reader<M> {
 
     #[inline(always)]
     pub fn expects_payload(&self) -> bool {
-        self.likely_payload.end != 0
+        !self.likely_payload.is_empty()
     }
 
     /// Polls the lines of a payload along with its cell, so that they cross together. That would
     /// slow a stream, so it is only for a caller that awaits a reply.
     #[inline]
     pub fn prefetch_likely_payload(&mut self) {
-        let Range { start, end } = self.likely_payload;
-        if start >= end {
+        if !self.expects_payload() {
             return;
         }
+        let Range { start, end } = self.likely_payload;
         let at = start + self.idle_polls % (end - start).div_ceil(BYTES_PER_POLL) * BYTES_PER_POLL;
         cache::prefetch_all(self.memory.address(at), BYTES_PER_POLL.min(end - at));
         self.idle_polls += 1;

@@ -168,8 +168,7 @@ proptest! {
                 read += 1;
             }
             lens.push(len);
-
-if reads == 0 {
+            if reads == 0 {
                 prop_assert!(take(&mut reader, read, lens[read]));
                 read += 1;
             }

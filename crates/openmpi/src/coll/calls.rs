@@ -21,7 +21,6 @@ const LONG: usize = 256 << 10;
 pub fn offer<A: Adapter>(offers: &mut Collectives<()>) {
     offers.allreduce.function = Some(allreduce::<A>);
     offers.barrier.function = Some(barrier::<A>);
-
     offers.reduce.function = Some(reduce::<A>);
 }
 
