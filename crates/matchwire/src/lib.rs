@@ -22,6 +22,7 @@ mod job;
 
 pub mod one_sided;
 mod open;
+pub mod raw;
 mod requests;
 mod router;
 mod scope;
@@ -51,5 +52,5 @@ pub mod start {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Readme;

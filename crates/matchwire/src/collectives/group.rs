@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
-use matchwire_collectives::{self as raw, GroupOptions};
+use matchwire_collectives::{self as raw, Buffers, Call, GroupOptions};
 use mtl_core::Peer;
 
 use super::ledger::Flight;
@@ -44,7 +44,7 @@ impl<S: Sharing> Job<S> {
     }
 
     #[inline(always)]
-    pub(super) fn land(&self, flight: Flight) -> Result<()> {
+    pub(crate) fn land(&self, flight: Flight) -> Result<()> {
         let ending = match flight {
             Flight::Ended(result) => result,
             Flight::Pending(slot) => self
@@ -144,10 +144,29 @@ impl<S: Sharing> Group<'_, S> {
         output: *mut [T],
         id: Option<u64>,
     ) -> Flight {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.launch_call(
+                #[inline(always)]
+                || what.on(&self.raw, input, output),
+                id,
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    #[inline(always)]
+    pub(crate) unsafe fn launch_call<'a>(
+        &self,
+        call: impl FnOnce() -> raw::Result<(Call<'a>, Buffers)>,
+        id: Option<u64>,
+    ) -> Flight {
         self.job.lock().requests.start_collective(id, |collectives, endpoint, number| {
             // SAFETY: the caller's promise, and a job has one endpoint, which it drops first.
             unsafe {
-                match what.on(&self.raw, input, output) {
+                match call() {
                     Ok((call, buffers)) => {
                         collectives.start(endpoint, &self.raw, &call, buffers, number)
                     }

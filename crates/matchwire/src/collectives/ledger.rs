@@ -35,7 +35,7 @@ enum State {
 }
 
 /// A collective that has been started.
-pub(super) enum Flight {
+pub(crate) enum Flight {
     Ended(Ending),
     Pending(usize),
 }
@@ -50,7 +50,7 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn has_ended(&self, slot: usize) -> bool {
+    pub(crate) fn has_ended(&self, slot: usize) -> bool {
         matches!(self.entries[slot].state, State::Ended(_))
     }
 
@@ -64,7 +64,7 @@ impl Ledger {
     }
 
     /// Lets a collective end by itself, and keeps its buffers until then.
-    pub(super) fn abandon(&mut self, slot: usize, buffers: impl Send + 'static) {
+    pub(crate) fn abandon(&mut self, slot: usize, buffers: impl Send + 'static) {
         if self.collect(slot).is_none() {
             self.entries[slot].state = State::Abandoned { _buffers: Box::new(buffers) };
         }

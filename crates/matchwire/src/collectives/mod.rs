@@ -28,5 +28,5 @@ pub use matchwire_collectives::{Algorithm, Error, GroupOptions, Kind};
 
 pub use self::collective::{Collective, Custom, Operation};
 pub use self::group::Group;
-pub(crate) use self::ledger::Ledger;
+pub(crate) use self::ledger::{Flight, Ledger};
 pub use self::nonblocking::{Owned, Pending, Persistent};

@@ -51,8 +51,8 @@ impl<'a, T> Mode<'a, T> {
 /// sent and written nothing, and can be made again; a longer field keeps its other elements. Only
 /// the first call with each mode, transform and number of fields allocates.
 pub struct Exchanger<'job, T: Pod, D: Device = Cpu, S: Sharing = Local> {
-    job: &'job Job<S>,
-    raw: ManuallyDrop<raw::Exchanger>,
+    pub(super) job: &'job Job<S>,
+    pub(super) raw: ManuallyDrop<raw::Exchanger>,
     device: D,
     element: PhantomData<fn(T) -> T>,
 }
@@ -60,7 +60,11 @@ pub struct Exchanger<'job, T: Pod, D: Device = Cpu, S: Sharing = Local> {
 impl<'job, T: Pod, D: Device, S: Sharing> Exchanger<'job, T, D, S> {
     pub(super) fn new(map: &Map<'job, S>, device: &D) -> Result<Self> {
         let raw = ManuallyDrop::new(raw::Exchanger::new(&map.raw, size_of::<T>(), device.raw())?);
-        Ok(Self { job: map.job, raw, device: device.clone(), element: PhantomData })
+        Ok(Self::of_raw(map.job, raw, device.clone()))
+    }
+
+    pub(super) fn of_raw(job: &'job Job<S>, raw: ManuallyDrop<raw::Exchanger>, device: D) -> Self {
+        Self { job, raw, device, element: PhantomData }
     }
 
     /// Sets `wanted[q]` to the value of the `q`th wanted index.
@@ -189,9 +193,9 @@ impl<T: Pod, D: Device, S: Sharing> Drop for Exchanger<'_, T, D, S> {
 /// Leaving the job waits until they have taken them, or leave too.
 #[must_use = "only `end` completes the outputs"]
 pub struct Pending<'a, S: Sharing = Local> {
-    job: &'a Job<S>,
-    raw: &'a mut raw::Exchanger,
-    has_stream: bool,
+    pub(super) job: &'a Job<S>,
+    pub(super) raw: &'a mut raw::Exchanger,
+    pub(super) has_stream: bool,
 }
 
 impl<S: Sharing> Pending<'_, S> {

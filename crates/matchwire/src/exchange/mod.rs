@@ -23,11 +23,13 @@
 mod device;
 mod exchanger;
 mod map;
+mod untyped;
 
 #[cfg(feature = "cuda")]
 pub use matchwire_exchange::cuda::{Cuda, cudarc};
-pub use matchwire_exchange::{Error, Indices, List, MAX_INDICES, Strided, Transform};
+pub use matchwire_exchange::{Call, Error, Indices, List, MAX_INDICES, Strided, Transform};
 
 pub use self::device::{Cpu, Device};
 pub use self::exchanger::{Exchanger, Mode, Pending};
 pub use self::map::Map;
+pub use self::untyped::UntypedExchanger;
