@@ -73,8 +73,9 @@ impl<T> Handles<T> {
     #[inline(always)]
     pub fn take(&mut self, handle: &mut u64) -> Result<T> {
         let slot = self.slot(*handle)?;
+        let value = self.table.remove(slot);
         *handle = MW_NULL;
-        Ok(self.table.remove(slot))
+        Ok(value)
     }
 
     pub fn free(&mut self, handle: Option<&mut u64>) -> Result {

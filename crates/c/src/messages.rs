@@ -1,6 +1,7 @@
 //! Sending, receiving and probing.
 
 use std::ffi::c_void;
+use std::hint;
 use std::mem::MaybeUninit;
 
 use matchwire::mtl_core::{MatchBits, Message, Pattern, Status};
@@ -11,7 +12,7 @@ use crate::arguments::{Out, offer, required, unknown};
 use crate::error::{Result, mw_error};
 use crate::handles::MW_NULL;
 use crate::job::mw_job;
-use crate::layouts::mw_layout;
+use crate::layouts::{MW_BYTES, mw_layout};
 use crate::requests::{mw_request, mw_status, report};
 use crate::seats::enter;
 use crate::session::Session;
@@ -78,6 +79,28 @@ impl Session {
     }
 }
 
+/// As [`enter`], with a copy of the body for the usual layout and mode, from which the compiler drops
+/// all that the others need.
+#[inline(always)]
+fn enter_specialised(
+    job: mw_job,
+    layout: mw_layout,
+    mode: mw_mode,
+    body: impl FnOnce(&mut Session, mw_layout, mw_mode) -> Result,
+) -> mw_error {
+    enter(
+        job,
+        #[inline(always)]
+        |session| match (layout, mode) {
+            (MW_BYTES, MW_STANDARD) => body(session, MW_BYTES, MW_STANDARD),
+            _ => {
+                hint::cold_path();
+                body(session, layout, mode)
+            }
+        },
+    )
+}
+
 /// Sends `count` elements of `layout` to a rank, and returns once `data` may be reused. `bits` may
 /// have any of `MW_ALL_BITS`. Messages from one rank that match one receive arrive in order.
 #[unsafe(no_mangle)]
@@ -90,10 +113,12 @@ pub unsafe extern "C" fn mw_send(
     layout: mw_layout,
     mode: mw_mode,
 ) -> mw_error {
-    enter(
+    enter_specialised(
         job,
+        layout,
+        mode,
         #[inline(always)]
-        |session| {
+        |session, layout, mode| {
             let (to, bits, mode) = session.address(to, bits, mode)?;
             // SAFETY: the caller's promise.
             let data = unsafe { session.layouts.outgoing(data, count, layout) }?;
@@ -114,10 +139,12 @@ pub unsafe extern "C" fn mw_isend(
     mode: mw_mode,
     request: Option<&mut MaybeUninit<mw_request>>,
 ) -> mw_error {
-    enter(
+    enter_specialised(
         job,
+        layout,
+        mode,
         #[inline(always)]
-        |session| {
+        |session, layout, mode| {
             let request = required(request, "request")?;
             let (to, bits, mode) = session.address(to, bits, mode)?;
             // SAFETY: the caller's promise.
@@ -142,10 +169,12 @@ pub unsafe extern "C" fn mw_recv(
     layout: mw_layout,
     status: Option<&mut MaybeUninit<mw_status>>,
 ) -> mw_error {
-    enter(
+    enter_specialised(
         job,
+        layout,
+        MW_STANDARD,
         #[inline(always)]
-        |session| {
+        |session, layout, _| {
             let pattern = session.pattern(from, bits, ignore)?;
             // SAFETY: the caller's promise.
             let buffer = unsafe { session.layouts.incoming(buffer, count, layout) }?;
@@ -167,10 +196,12 @@ pub unsafe extern "C" fn mw_irecv(
     layout: mw_layout,
     request: Option<&mut MaybeUninit<mw_request>>,
 ) -> mw_error {
-    enter(
+    enter_specialised(
         job,
+        layout,
+        MW_STANDARD,
         #[inline(always)]
-        |session| {
+        |session, layout, _| {
             let request = required(request, "request")?;
             let pattern = session.pattern(from, bits, ignore)?;
             // SAFETY: the caller's promise.

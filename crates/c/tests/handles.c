@@ -111,6 +111,14 @@ static void a_failed_join_says_why(void) {
     REQUIRE(none == MW_NULL && strchr(mw_version(), '.'));
 }
 
+static void a_process_can_be_in_64_jobs(void) {
+    mw_job more[64];
+    if (rank != 0) return;
+    for (int at = 0; at < 63; at++) OK(mw_join_allgather(0, 1, gather_alone, NULL, &more[at]));
+    FAILS(SYSTEM, "at most 64", mw_join_allgather(0, 1, gather_alone, NULL, &more[63]));
+    for (int at = 0; at < 63; at++) OK(mw_leave(&more[at]));
+}
+
 static void *intrude(void *unused) {
     mw_job copy = job;
     REQUIRE(!*mw_last_error());
@@ -175,4 +183,5 @@ static void a_rank_that_leaves_is_named(void) {
 }
 
 CASES(only_a_live_handle_of_the_right_kind_and_job_works, wrong_arguments_send_nothing,
-      a_failed_join_says_why, one_thread_holds_a_job_at_a_time, a_rank_that_leaves_is_named)
+      a_failed_join_says_why, a_process_can_be_in_64_jobs,
+      one_thread_holds_a_job_at_a_time, a_rank_that_leaves_is_named)

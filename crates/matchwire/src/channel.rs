@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use mtl_core::{Mtl, Pattern, Peer, RecvBuf, SendBuf, Status};
 
 use crate::buffer::sealed::Incoming as _;
+use crate::raw::Raw;
 use crate::requests::{Direction, Ticket};
 use crate::{Context, Error, Incoming, Job, Local, Outgoing, Rank, Result, SendMode, Sharing, Tag};
 
@@ -99,7 +100,7 @@ impl<'job, S: Sharing> Channel<'job, S> {
         let (pattern, element) = (self.pattern(from.into(), tag.into())?, size_of::<T>());
         // Both probes run under one lock, so they see the same message.
         let (message, status) =
-            self.wait_for_probe(|endpoint| match endpoint.iprobe(pattern)? {
+            self.raw().wait_for_probe(|endpoint| match endpoint.iprobe(pattern)? {
                 Some(Status { len, .. }) if !len.is_multiple_of(element) => {
                     Err(Error::PartialElement { len, element })
                 }
@@ -123,7 +124,7 @@ impl<'job, S: Sharing> Channel<'job, S> {
         tag: impl Into<Option<Tag>>,
     ) -> Result<Envelope> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        Ok(self.envelope(self.wait_for_probe(|endpoint| Ok(endpoint.iprobe(pattern)?))?))
+        Ok(self.envelope(self.raw().probe(pattern)?))
     }
 
     /// As [`probe`](Self::probe), without waiting.
@@ -133,20 +134,11 @@ impl<'job, S: Sharing> Channel<'job, S> {
         tag: impl Into<Option<Tag>>,
     ) -> Result<Option<Envelope>> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        let requests = &mut self.job.lock().requests;
-        // A loop that only probes must move the collectives and serve one-sided operations too.
-        requests.progress();
-        let status = requests.endpoint.iprobe(pattern)?;
-        Ok(status.map(|status| self.envelope(status)))
+        Ok(self.raw().try_probe(pattern)?.map(|status| self.envelope(status)))
     }
 
-    fn wait_for_probe<T>(
-        &self,
-        probe: impl Fn(&mut crate::Endpoint) -> Result<Option<T>>,
-    ) -> Result<T> {
-        let found =
-            self.job.wait_for(self.timeout, |requests| probe(&mut requests.endpoint).transpose());
-        found.unwrap_or_else(|| Err(Error::RecvTimeout(self.timeout.unwrap_or_default())))
+    fn raw(&self) -> Raw<'job, S> {
+        Raw { job: self.job, timeout: self.timeout }
     }
 
     #[inline]

@@ -21,16 +21,16 @@
 use std::time::Duration;
 
 pub use matchwire_collectives::{Buffers, Call};
-use mtl_core::{MatchBits, Message, Mtl, Pattern, RecvBuf, SendBuf, Started, Status, Token};
+use mtl_core::{MatchBits, Message, Mtl, Pattern, Peer, RecvBuf, SendBuf, Started, Status, Token};
 
 use crate::collectives::{Flight, Group};
-use crate::requests::{Direction, Requests, Ticket};
+use crate::requests::{Direction, Outcome, Requests, Ticket};
 use crate::{Endpoint, Error, Job, Local, Rank, Result, SendMode, Sharing};
 
 /// A job's messages by their match bits.
 pub struct Raw<'job, S: Sharing = Local> {
-    job: &'job Job<S>,
-    timeout: Option<Duration>,
+    pub(crate) job: &'job Job<S>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 /// A send, a receive or a collective in flight, for the job that started it to
@@ -38,11 +38,32 @@ pub struct Raw<'job, S: Sharing = Local> {
 #[must_use = "its buffers are in use until it is finished or cancelled"]
 pub struct Request(Work);
 
+/// Flat, and in whole words: a value of mixed widths is copied in pieces that stall the processor.
+#[repr(u64)]
 enum Work {
-    Message(Ticket),
+    Done {
+        peer: u64,
+        bits: MatchBits,
+        len: usize,
+    },
+    Send(usize),
+    Receive(usize),
     /// A receive that took too long a message as it started.
     Truncated(Box<mtl_core::Error>),
     Collective(Flight),
+}
+
+impl From<Ticket> for Request {
+    #[inline(always)]
+    fn from(ticket: Ticket) -> Self {
+        Self(match ticket {
+            Ticket::Done(Status { peer, bits, len }) => {
+                Work::Done { peer: peer.0.into(), bits, len }
+            }
+            Ticket::Pending { slot, direction: Direction::Send } => Work::Send(slot),
+            Ticket::Pending { slot, direction: Direction::Receive } => Work::Receive(slot),
+        })
+    }
 }
 
 impl Request {
@@ -53,7 +74,7 @@ impl Request {
 
     fn has_ended(&self, requests: &Requests) -> bool {
         match self.0 {
-            Work::Message(Ticket::Pending { slot, .. }) => requests.is_done(slot),
+            Work::Send(slot) | Work::Receive(slot) => requests.is_done(slot),
             Work::Collective(Flight::Pending(slot)) => requests.collectives.has_ended(slot),
             _ => true,
         }
@@ -84,8 +105,11 @@ impl<S: Sharing> Raw<'_, S> {
     /// Receives the earliest message that matches.
     #[inline(always)]
     pub fn recv(&self, pattern: Pattern, buffer: RecvBuf) -> Result<Status> {
-        let irecv = |endpoint: &mut Endpoint, token| endpoint.irecv(pattern, buffer, token);
-        let ticket = self.job.lock().requests.start(Direction::Receive, irecv)?;
+        let ticket = self.job.lock().requests.start(
+            Direction::Receive,
+            #[inline(always)]
+            |endpoint, token| endpoint.irecv(pattern, buffer, token),
+        )?;
         self.settle(ticket, Error::RecvTimeout)
     }
 
@@ -98,13 +122,16 @@ impl<S: Sharing> Raw<'_, S> {
         data: SendBuf,
         mode: SendMode,
     ) -> Result<Request> {
-        Ok(Request(Work::Message(self.isend(to, bits, data, mode)?)))
+        Ok(self.isend(to, bits, data, mode)?.into())
     }
 
     /// Starts a receive. Truncation is reported by [`finish`](Self::finish), however early it is known.
     #[inline(always)]
     pub fn start_recv(&self, pattern: Pattern, buffer: RecvBuf) -> Result<Request> {
-        self.receive(|endpoint, token| endpoint.irecv(pattern, buffer, token))
+        self.receive(
+            #[inline(always)]
+            |endpoint, token| endpoint.irecv(pattern, buffer, token),
+        )
     }
 
     /// Starts a receive of a message that a matched probe has taken.
@@ -114,7 +141,7 @@ impl<S: Sharing> Raw<'_, S> {
 
     /// Waits for a message that matches, and describes it.
     pub fn probe(&self, pattern: Pattern) -> Result<Status> {
-        self.wait_for_probe(|endpoint| endpoint.iprobe(pattern))
+        self.wait_for_probe(|endpoint| Ok(endpoint.iprobe(pattern)?))
     }
 
     /// As [`probe`](Self::probe), without waiting.
@@ -124,7 +151,7 @@ impl<S: Sharing> Raw<'_, S> {
 
     /// As [`probe`](Self::probe), and takes the message, so that no other receive can.
     pub fn matched_probe(&self, pattern: Pattern) -> Result<(Message, Status)> {
-        self.wait_for_probe(|endpoint| endpoint.improbe(pattern))
+        self.wait_for_probe(|endpoint| Ok(endpoint.improbe(pattern)?))
     }
 
     /// As [`matched_probe`](Self::matched_probe), without waiting.
@@ -157,7 +184,10 @@ impl<S: Sharing> Raw<'_, S> {
     #[inline(always)]
     pub fn finish(&self, request: Request) -> Result<Option<Status>> {
         match request.0 {
-            Work::Message(ticket) => Ok(self.job.settle(ticket, None).transpose()?),
+            Work::Done { peer, bits, len } => {
+                Ok(Some(Status { peer: Peer(peer as u32), bits, len }))
+            }
+            Work::Send(slot) | Work::Receive(slot) => Ok(Some(self.collect(slot)?)),
             Work::Truncated(error) => Err((*error).into()),
             Work::Collective(flight) => self.job.land(flight).map(|()| None),
         }
@@ -167,8 +197,10 @@ impl<S: Sharing> Raw<'_, S> {
     /// [`Cancelled`](mtl_core::Error::Cancelled), and a send goes on from a copy, with no status.
     /// Any other is [finished](Self::finish).
     pub fn cancel(&self, request: Request) -> Result<Option<Status>> {
-        let Work::Message(Ticket::Pending { slot, direction }) = request.0 else {
-            return self.finish(request);
+        let (slot, direction) = match request.0 {
+            Work::Send(slot) => (slot, Direction::Send),
+            Work::Receive(slot) => (slot, Direction::Receive),
+            _ => return self.finish(request),
         };
         match self.job.give_up(slot, direction) {
             None if direction == Direction::Receive => Err(mtl_core::Error::Cancelled.into()),
@@ -178,9 +210,11 @@ impl<S: Sharing> Raw<'_, S> {
 
     #[inline(always)]
     fn isend(&self, to: Rank, bits: MatchBits, data: SendBuf, mode: SendMode) -> Result<Ticket> {
-        Ok(self.job.lock().requests.start(Direction::Send, |endpoint, token| {
-            endpoint.isend(to.into(), bits, data, mode, token)
-        })?)
+        Ok(self.job.lock().requests.start(
+            Direction::Send,
+            #[inline(always)]
+            |endpoint, token| endpoint.isend(to.into(), bits, data, mode, token),
+        )?)
     }
 
     #[inline(always)]
@@ -189,7 +223,7 @@ impl<S: Sharing> Raw<'_, S> {
         start: impl FnOnce(&mut Endpoint, Token) -> mtl_core::Result<Started>,
     ) -> Result<Request> {
         match self.job.lock().requests.start(Direction::Receive, start) {
-            Ok(ticket) => Ok(Request(Work::Message(ticket))),
+            Ok(ticket) => Ok(ticket.into()),
             Err(cut @ mtl_core::Error::Truncated { .. }) => {
                 Ok(Request(Work::Truncated(cut.into())))
             }
@@ -199,7 +233,24 @@ impl<S: Sharing> Raw<'_, S> {
 
     #[inline(always)]
     fn settle(&self, ticket: Ticket, too_late: fn(Duration) -> Error) -> Result<Status> {
-        Ok(self.job.settle(ticket, self.timeout).ok_or_else(|| self.timed_out(too_late))??)
+        match ticket {
+            Ticket::Done(status) => Ok(status),
+            Ticket::Pending { slot, .. } if self.timeout.is_none() => Ok(self.collect(slot)?),
+            _ => Ok(self
+                .job
+                .settle(ticket, self.timeout)
+                .ok_or_else(|| self.timed_out(too_late))??),
+        }
+    }
+
+    #[inline(always)]
+    fn collect(&self, slot: usize) -> Outcome {
+        let outcome = self.job.wait_for(
+            None,
+            #[inline(always)]
+            |requests| requests.collect(slot),
+        );
+        outcome.expect("the wait has no time limit")
     }
 
     fn probe_once<T>(&self, probe: impl FnOnce(&mut Endpoint) -> mtl_core::Result<T>) -> Result<T> {
@@ -209,13 +260,13 @@ impl<S: Sharing> Raw<'_, S> {
         Ok(probe(&mut requests.endpoint)?)
     }
 
-    fn wait_for_probe<T>(
+    pub(crate) fn wait_for_probe<T>(
         &self,
-        probe: impl Fn(&mut Endpoint) -> mtl_core::Result<Option<T>>,
+        probe: impl Fn(&mut Endpoint) -> Result<Option<T>>,
     ) -> Result<T> {
         let found =
             self.job.wait_for(self.timeout, |requests| probe(&mut requests.endpoint).transpose());
-        Ok(found.ok_or_else(|| self.timed_out(Error::RecvTimeout))??)
+        found.ok_or_else(|| self.timed_out(Error::RecvTimeout))?
     }
 
     #[cold]

@@ -68,7 +68,7 @@ impl Requests {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(
         &mut self,
         direction: Direction,
