@@ -39,6 +39,8 @@ enum Command {
     Conformance(conformance::Arguments),
     /// Show the back ends, Open MPI and every setting
     Info,
+    /// Write the Open MPI components into a folder, for a plain mpirun to load
+    Components { folder: std::path::PathBuf },
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -46,6 +48,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let settings = Settings::from_env();
     match command {
         Command::Info => info::print(settings),
+        Command::Components { folder } => plugin::write_to(&folder).map(|()| ExitCode::SUCCESS),
         Command::Run(arguments) => settings.map(|_| run::start(arguments))?,
         Command::Mpirun { arguments } => settings.map(|_| mpirun::exec(arguments))?,
         Command::Bench(arguments) => bench::run(&arguments, &settings?),
