@@ -9,6 +9,7 @@ mod run;
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -40,7 +41,10 @@ enum Command {
     /// Show the back ends, Open MPI and every setting
     Info,
     /// Write the Open MPI components into a folder, for a plain mpirun to load
-    Components { folder: std::path::PathBuf },
+    Components {
+        /// It is made if it is missing
+        folder: PathBuf,
+    },
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
