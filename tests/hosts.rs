@@ -110,6 +110,18 @@ fn mpi_programs_span_hosts_and_take_the_settings_along() {
 
 /// The parents think that they have one host, and so listen to no other until they meet it.
 #[test]
+fn an_mpi_job_ends_when_a_host_drops_off_the_network() {
+    let cluster = Cluster::new();
+    let mut mpirun = cluster.spread(matchwire(&["mpirun", "-n", "2", "--map-by", "node"]));
+    let ran = mpirun
+        .env("MATCHWIRE_TCP_DEAD_HOST_TIMEOUT", "2")
+        .arg(compile("faults", &[]))
+        .arg("drop")
+        .run();
+    ran.fails().complains("matchwire: rank 1 is gone: its host has not answered for 2s");
+}
+
+#[test]
 fn a_job_on_one_host_can_spawn_onto_another() {
     let cluster = Cluster::new();
     let ran = cluster

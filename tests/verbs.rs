@@ -11,11 +11,14 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 use std::{env, process, ptr, slice, thread};
 
-use matchwire::mtl_core::Mtl;
+use matchwire::mtl_core::{MatchBits, Mtl, Peer};
 use matchwire::{
     ANY_SOURCE, Backend, Job, JobShape, Rank, Result, SendMode, Settings, Tag, open_endpoint,
 };
-use support::{MATCHWIRE, Ran, Run, compile, host_has_a_device, limited, numbers, shell};
+use support::{
+    MATCHWIRE, Ran, Run, compile, host_has_a_device, limited, numbers, shell,
+    wait_for_stopped_ranks,
+};
 
 const LARGE: usize = 256 << 10;
 
@@ -42,6 +45,13 @@ fn job_of(ranks: u32, prefix: &str, body: impl FnOnce(&Job) -> Result<()>) -> Op
     let ran = on_roce(&script, &[program.as_ref(), test.name().unwrap().as_ref()]);
     ran.exits(0).prints("1 passed");
     Some(ran)
+}
+
+/// A prefix that runs the job with these settings, through rdma_cm and then by GID.
+fn each_way(settings: &str) -> String {
+    format!(
+        r#"each() {{ for way in cm gid; do MATCHWIRE_VERBS_CONNECT=$way "$@"; done; }}; {settings} each"#
+    )
 }
 
 /// Root may lock any amount of memory, unless it gives that up.
@@ -156,13 +166,17 @@ fn windows_are_reached_by_the_card() {
 fn mpi_programs_run_on_both_components() {
     let script = r#"export MATCHWIRE_STATS=1
         for pml in matchwire cm; do for ranks in 2 4; do matchwire mpirun --oversubscribe -n $ranks --mca pml $pml "$1"; done; done
-        matchwire mpirun --oversubscribe -n 2 "$2""#;
+        matchwire mpirun --oversubscribe -n 2 "$2"
+        matchwire mpirun --oversubscribe -n 2 "$3""#;
     let ran = on_roce(
         script,
-        &[compile("exchange", &[]).as_ref(), compile("point_to_point", &[]).as_ref()],
+        &["exchange", "point_to_point", "faults"]
+            .map(|name| compile(name, &[]))
+            .each_ref()
+            .map(|it| it.as_ref()),
     );
-    ran.exits(0).require(ran.stdout == "ok\n".repeat(5), "five jobs to pass");
-    ran.require(ran.stderr.matches(" verbs: sent ").count() == 14, "every rank to use verbs");
+    ran.exits(0).require(ran.stdout == "ok\n".repeat(6), "six jobs to pass");
+    ran.require(ran.stderr.matches(" verbs: sent ").count() == 16, "every rank to use verbs");
 }
 
 /// A host is known by its boot id, so ranks that see different ones are on different hosts.
@@ -367,25 +381,75 @@ fn too_little_locked_memory_is_named_with_its_cure() {
 
 #[test]
 fn a_peer_that_computes_past_the_connect_timeout_is_not_dead() {
-    job("MATCHWIRE_VERBS_CONNECT=gid MATCHWIRE_VERBS_CONNECT_TIMEOUT=2", |job| {
-        thread::sleep(Duration::from_secs(5 * u64::from(job.rank().0)));
+    job(&each_way("MATCHWIRE_VERBS_CONNECT_TIMEOUT=2"), |job| {
+        thread::sleep(Duration::from_secs(4 * u64::from(job.rank().0)));
         pass(job, &mut [0; 2], 1)
     });
 }
 
-/// By GID no kernel says goodbye, so it is a work completion in error that tells.
 #[test]
-fn a_peer_that_vanishes_fails_its_requests_with_the_cause() {
-    job("MATCHWIRE_VERBS_CONNECT=gid", |job| {
-        pass(job, &mut [0; 2], 1)?;
-        if job.rank() == Rank(1) {
-            process::exit(0);
-        }
-        let error = job.world().recv(Rank(1), Tag(0), &mut [0_u8]).unwrap_err().to_string();
-        assert!(
-            error.starts_with("rank 1 is gone") && error.ends_with("retry counter exceeded"),
-            "{error}"
-        );
+fn a_stopped_peer_is_not_dead() {
+    let timeouts = "MATCHWIRE_VERBS_CONNECT_TIMEOUT=1.5 MATCHWIRE_VERBS_DEAD_HOST_TIMEOUT=2";
+    job_of(3, &each_way(timeouts), wait_for_stopped_ranks);
+}
+
+/// Rank 0 waits for rank 1, which ends without a word. Returns the cause that it is given.
+fn cause_of_vanishing(job: &Job) -> Result<String> {
+    pass(job, &mut [0; 2], 1)?;
+    if job.rank() == Rank(1) {
+        process::exit(0);
+    }
+    let error = job.world().recv(Rank(1), Tag(0), &mut [0_u8]).unwrap_err().to_string();
+    Ok(error.strip_prefix("rank 1 is gone: ").expect(&error).into())
+}
+
+#[test]
+fn a_peer_that_vanishes_from_this_host_is_not_left_to_the_card() {
+    job(&each_way("MATCHWIRE_VERBS_DEAD_HOST_TIMEOUT=1h"), |job| {
+        assert!(cause_of_vanishing(job)?.starts_with("it has ended or left the job"));
         Ok(())
     });
+}
+
+/// By GID no kernel says goodbye, and process ids of another namespace mean nothing.
+#[test]
+fn a_peer_that_vanishes_elsewhere_is_reported_by_the_card() {
+    let prefix = r#"hidden() { "${@:1:4}" unshare --pid --fork "${@:5}"; }
+        MATCHWIRE_VERBS_CONNECT=gid MATCHWIRE_VERBS_DEAD_HOST_TIMEOUT=2 hidden"#;
+    job(prefix, |job| {
+        assert!(cause_of_vanishing(job)?.ends_with("retry counter exceeded"));
+        Ok(())
+    });
+}
+
+/// The guest's interface takes packets for any address of its subnet, and drops them.
+#[test]
+fn a_host_that_never_answers_is_given_up_on() {
+    if env::var_os("IN_THE_GUEST").is_none() {
+        let script = r#"IN_THE_GUEST=1 MATCHWIRE_VERBS_CONNECT_TIMEOUT=2 "$1" --exact "$2""#;
+        let (program, test) = (env::current_exe().unwrap(), thread::current());
+        let ran = run_with(
+            &["tests/rdma-vm"],
+            script,
+            &[program.as_ref(), test.name().unwrap().as_ref()],
+        );
+        ran.exits(0).prints("1 passed");
+        return;
+    }
+    let open = || {
+        open_endpoint(&Settings::from_env().unwrap(), JobShape { size: 2, spans_hosts: true })
+            .unwrap()
+    };
+    let (mut endpoint, mut address) = (open(), open().address());
+    let ip = address.windows(6).position(|it| it == [255, 255, 192, 0, 2, 1]).unwrap();
+    address[ip + 5] = 9;
+    endpoint.add_procs(&[(Peer(1), &address)]).unwrap();
+    let sent = endpoint.send(
+        Peer(1),
+        MatchBits::default(),
+        vec![1].into(),
+        SendMode::Standard,
+        &mut |_| (),
+    );
+    assert_eq!(sent.unwrap_err().to_string(), "rank 1 is gone: its host has not answered for 2s");
 }

@@ -109,6 +109,11 @@ impl BitLayout {
         Ok(Pattern::new(bits, source.map_or(any_source, |_| 0) | tag.map_or(ANY_TAG, |_| 0)))
     }
 
+    /// The context in `bits`.
+    pub const fn context(self, bits: MatchBits) -> Context {
+        Context(((bits.get() & MatchBits::RUNTIME) >> TAG_BITS) as u32 / self.ranks())
+    }
+
     /// The source rank in `bits`.
     #[inline]
     pub const fn source(self, bits: MatchBits) -> Rank {

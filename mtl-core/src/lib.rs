@@ -18,7 +18,9 @@ mod fields;
 mod link;
 mod matcher;
 mod mtl;
+mod outstanding;
 mod pace;
+mod rest;
 mod service;
 mod table;
 mod wire;
@@ -34,12 +36,15 @@ pub use mtl::{
     Cancel, Completion, Message, Mtl, Progress, RequestId, SendMode, Started, Status, Token,
     Traffic,
 };
+pub use outstanding::{Outstanding, PendingSend};
 pub use pace::Pace;
+pub use rest::Rest;
 pub use service::Service;
 
 /// The engine's bookkeeping, for back ends that implement [`Mtl`] themselves.
 pub mod parts {
     pub use crate::completions::Completions;
     pub use crate::matcher::{PostedQueue, UnexpectedQueue};
+    pub use crate::rest::Patience;
     pub use crate::table::Table;
 }

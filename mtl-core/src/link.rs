@@ -1,10 +1,11 @@
 //! The contract of a back end that only moves bytes.
 
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::{Access, Peer, Piece, Reach, Result, Window};
+use crate::{Access, Peer, Piece, Reach, Rest, Result, Window};
 
 /// The most words that a frame's header has.
 pub const MAX_HEADER_WORDS: usize = 6;
@@ -176,6 +177,17 @@ pub trait Link {
     #[inline]
     fn is_quiet(&mut self) -> bool {
         false
+    }
+
+    /// As [`Mtl::descriptors`](crate::Mtl::descriptors).
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Has a descriptor become readable when there is next an event, or room for frames to the
+    /// `stalled` peers. The next poll must then find what made it so.
+    fn arm(&mut self, _stalled: &[Peer]) -> Rest {
+        Rest::Brief
     }
 
     /// Ends the link's life; call it until it is ready. By then every frame that was taken will

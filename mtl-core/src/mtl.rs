@@ -1,8 +1,12 @@
 //! The contract of a matching transport.
 
+use std::os::fd::BorrowedFd;
 use std::task::Poll;
+use std::time::Duration;
 
-use crate::{Access, MatchBits, Pattern, Peer, Reach, RecvBuf, Remote, Result, SendBuf, Window};
+use crate::{
+    Access, MatchBits, Outstanding, Pattern, Peer, Reach, RecvBuf, Remote, Result, SendBuf, Window,
+};
 
 /// The caller's name for a request, handed back with its completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -221,7 +225,29 @@ pub trait Mtl {
     /// What each back end in use has carried so far, by its name.
     fn traffic(&self) -> Vec<(&'static str, Traffic)>;
 
-    /// How the memory of a peer can be reached. This and the calls below are optional.
+    /// The requests and messages that have not ended, all of them. This and the calls below are
+    /// optional.
+    fn outstanding(&mut self) -> Option<Outstanding> {
+        None
+    }
+
+    /// The descriptors that wake an owner who sleeps after [`arm`](Self::arm). Only adding peers
+    /// adds to them, and they stay open until the endpoint finalizes.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Prepares for the owner to sleep until one of the [`descriptors`](Self::descriptors) is
+    /// readable, and returns for how long at most. Nothing that needs a call of `progress` happens
+    /// unannounced in that time, unless the owner makes another call first.
+    ///
+    /// The answer is zero if anything has arrived or completed since the last time, so an owner that
+    /// looks at all that it waits for between two of these calls misses nothing.
+    fn arm(&mut self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// How the memory of a peer can be reached.
     fn reach(&self, _peer: Peer) -> Reach {
         Reach::Messages
     }

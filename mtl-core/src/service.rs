@@ -26,6 +26,13 @@ impl Service {
         MatchBits::from_wire(self.token(own).0)
     }
 
+    /// The service whose match bits these are.
+    pub fn owning(bits: MatchBits) -> Option<Self> {
+        [Self::OneSided, Self::Collectives, Self::Exchange]
+            .into_iter()
+            .find(|it| it.claim(Token(bits.get())).is_some())
+    }
+
     /// A token of this service. `own` must be within [`Self::ROOM`].
     #[inline]
     pub const fn token(self, own: u64) -> Token {

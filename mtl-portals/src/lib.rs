@@ -6,6 +6,9 @@
 
 mod config;
 mod endpoint;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 pub mod interface;
 mod memory;
 #[cfg(feature = "portals")]

@@ -1,10 +1,9 @@
 //! Who a link is, and on which host.
 
-use std::{io, process};
+use std::io;
 
 use bytemuck::{Pod, Zeroable};
-use matchwire_host::{HostId, namespace, outer_user};
-use rustix::process::Pid;
+use matchwire_host::{Process, outer_user};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 /// A link's random name.
@@ -14,25 +13,23 @@ pub(crate) type LinkId = [u8; 16];
 #[repr(C)]
 pub(crate) struct Address {
     pub id: LinkId,
-    host: HostId,
+    pub process: Process,
     user: u32,
-    pid: u32,
-    pid_namespace: u64,
 }
 
 impl Address {
     pub fn generate() -> io::Result<Self> {
-        let (host, user, pid_namespace) = (HostId::here()?, outer_user()?, namespace("pid")?);
+        let (process, user) = (Process::current()?, outer_user()?);
         let mut id = LinkId::default();
         getrandom(&mut id, GetRandomFlags::empty())?;
-        Ok(Self { id, host, user, pid: process::id(), pid_namespace })
+        Ok(Self { id, process, user })
     }
 
     /// A peer's address, or why shared memory does not reach it from here.
     pub fn parse_reachable(&self, bytes: &[u8]) -> Result<Self, &'static str> {
         match bytemuck::try_pod_read_unaligned::<Self>(bytes) {
             Err(_) => Err("its address is not a shared-memory one"),
-            Ok(other) if other.host != self.host => Err(
+            Ok(other) if other.process.host != self.process.host => Err(
                 "it is on another host or in another network namespace, where shared memory does not reach",
             ),
             Ok(other) if other.user != self.user => {
@@ -40,12 +37,5 @@ impl Address {
             }
             Ok(other) => Ok(other),
         }
-    }
-
-    /// The process's id, if it means the same to `viewer`.
-    pub fn pid_seen_by(&self, viewer: &Self) -> Option<Pid> {
-        let pid =
-            i32::try_from(self.pid).ok().filter(|_| self.pid_namespace == viewer.pid_namespace);
-        Pid::from_raw(pid?)
     }
 }

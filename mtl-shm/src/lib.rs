@@ -7,8 +7,12 @@
 //! a file system, no process reads another's private memory, and no descriptor is held per peer.
 
 mod address;
+mod bell;
 mod cpu;
 mod door;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod lanes;
 mod link;
 mod ring;

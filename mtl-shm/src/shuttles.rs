@@ -84,8 +84,8 @@ mod tests {
 
     #[test]
     fn a_reply_goes_in_the_block_that_came_and_false_blocks_are_refused() {
-        let (segment, file) = Segment::create().unwrap();
-        let mapped_there = Segment::open(&file).unwrap();
+        let (segment, file) = Segment::create(crate::bell::no_bell()).unwrap();
+        let mapped_there = Segment::open(&file, crate::bell::no_bell()).unwrap();
         let here = Pair { outgoing: Some(&segment), incoming: None };
         let there = Pair { outgoing: None, incoming: Some(&mapped_there) };
         let (mut ours, mut theirs) = <(Shuttles, Shuttles)>::default();

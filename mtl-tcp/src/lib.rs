@@ -9,6 +9,9 @@
 mod address;
 mod config;
 mod connect;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod interfaces;
 mod link;
 mod os;

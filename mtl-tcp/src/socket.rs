@@ -76,6 +76,12 @@ impl Poller {
     }
 }
 
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
 pub(crate) struct Socket {
     fd: PrivateFd,
     poller: Arc<Poller>,

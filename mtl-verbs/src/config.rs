@@ -15,6 +15,8 @@ pub struct VerbsConfig {
     pub connect: Option<Connect>,
     /// How long a peer that is being connected to may give no sign of life.
     pub connect_timeout: Duration,
+    /// How long a connected peer's card may leave work unacknowledged; at least 2 s.
+    pub dead_host_timeout: Duration,
     /// The longest message that is sent without waiting for its receive.
     pub eager_limit: usize,
 }
@@ -27,6 +29,7 @@ impl Default for VerbsConfig {
             gid_index: None,
             connect: None,
             connect_timeout: Duration::from_secs(30),
+            dead_host_timeout: Duration::from_secs(10),
             eager_limit: 16 << 10,
         }
     }

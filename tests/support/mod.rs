@@ -6,6 +6,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use matchwire::{Job, Rank, Tag};
 
 pub const MATCHWIRE: &str = env!("CARGO_BIN_EXE_matchwire");
 
@@ -164,6 +167,26 @@ pub fn compile(name: &str, options: &[&str]) -> PathBuf {
 /// A message that differs for each seed.
 pub fn numbers(seed: u32, bytes: usize) -> Vec<u32> {
     (0..bytes as u32 / 4).map(|at| at.wrapping_mul(2_654_435_761) ^ seed).collect()
+}
+
+/// Rank 0 sends to two ranks that are stopped for 3 s: one that it has met, and one that it has not.
+pub fn wait_for_stopped_ranks(job: &Job) -> matchwire::Result<()> {
+    let (world, data) = (job.world(), numbers(1, 1 << 20));
+    match job.rank() {
+        Rank(0) => {
+            world.recv(Rank(1), Tag(1), &mut [0_u8; 0])?;
+            std::thread::sleep(Duration::from_millis(300));
+            return world.scope(|scope| {
+                [1, 2].into_iter().try_for_each(|to| scope.send(Rank(to), Tag(0), &data).map(drop))
+            });
+        }
+        Rank(1) => world.send(Rank(0), Tag(1), b"")?,
+        _ => {}
+    }
+    let stop =
+        Command::new("sh").args(["-c", "kill -STOP $PPID; sleep 3; kill -CONT $PPID"]).status();
+    assert!(stop.unwrap().success() && world.recv_vec::<u32>(Rank(0), Tag(0))?.1 == data);
+    Ok(())
 }
 
 pub struct Ran {

@@ -3,7 +3,7 @@
 //!
 //! Every rank of a job calls [`run`] with the same [`Options`] and a way to open an endpoint, and
 //! gets the same [`Report`]. Each case has a fresh endpoint and a watchdog, and names the sentence
-//! of the contract that it checks. `examples/own_back_end.rs` is a whole program.
+//! of the contract that it checks. `crates/example-link` has a whole program.
 //!
 //! ```
 //! use std::time::Duration;

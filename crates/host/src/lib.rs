@@ -1,5 +1,7 @@
 //! What Matchwire's back ends all ask of the kernel: who and where we are, and roughly the time.
 
+mod process;
+
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -8,6 +10,8 @@ use std::{fs, io};
 use bytemuck::{Pod, Zeroable};
 use rustix::process::geteuid;
 use rustix::time::{ClockId, clock_gettime};
+
+pub use self::process::{Process, Visible};
 
 /// Equal for two processes exactly if loopback and abstract sockets join them: they share a kernel
 /// and a network namespace. A host name would not do, since containers can share one.

@@ -38,6 +38,9 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+    /// The descriptor that wakes an event loop could not be made or set.
+    #[error("cannot arrange to be woken: {0}")]
+    Wake(io::Error),
     /// Nothing matched in time. The receive or probe has taken no message.
     #[error("no message came within {0:?}")]
     RecvTimeout(Duration),

@@ -1,6 +1,7 @@
 //! A process's membership of a job, and how it waits.
 
 use std::ops::DerefMut;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use matchwire_launch::Bootstrap;
@@ -8,7 +9,8 @@ use mtl_core::{BitLayout, Mtl, Rank};
 
 use crate::requests::{Direction, Outcome, Requests, Ticket};
 use crate::{
-    Backoff, Channel, Local, Result, Settings, Shared, Sharing, join_endpoint, report_traffic,
+    Backoff, Channel, Error, Local, Result, Settings, Shared, Sharing, join_endpoint,
+    report_traffic,
 };
 
 /// How long leaving waits for sends that have already been reported as failed.
@@ -41,7 +43,8 @@ impl Job {
     pub fn join_with(settings: &Settings, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
         let (rank, size) = (Rank(bootstrap.rank()), bootstrap.size());
         let layout = BitLayout::for_ranks(size.max(BitLayout::default().ranks()))?;
-        let requests = Requests::new(join_endpoint(settings, bootstrap)?, rank.into());
+        let mut requests = Requests::new(join_endpoint(settings, bootstrap)?, rank.into());
+        requests.endpoint.report_as(rank, Some(layout));
         let membership = Membership { requests, report_as: settings.stats.then_some(rank) };
         Ok(Self { rank, size, layout, membership: membership.into() })
     }
@@ -80,6 +83,19 @@ impl<S: Sharing> Job<S> {
     /// The channel to every rank in context 0, with standard sends and no timeout.
     pub fn world(&self) -> Channel<'_, S> {
         Channel::new(self)
+    }
+
+    /// A descriptor for an event loop to watch. After [`may_sleep`](Self::may_sleep) has said yes, it
+    /// becomes readable once the job has work to do. Never read from it.
+    pub fn wake_fd(&self) -> Result<OwnedFd> {
+        self.lock().requests.endpoint.wake_fd().map_err(Error::Wake)
+    }
+
+    /// Makes progress, and tells whether the caller may now wait for the [`wake_fd`](Self::wake_fd).
+    /// If not, it looks again at all that it is waiting for, and then asks again. A yes holds until the
+    /// next other call on the job.
+    pub fn may_sleep(&self) -> Result<bool> {
+        self.lock().requests.may_sleep().map_err(Error::Wake)
     }
 
     #[inline]

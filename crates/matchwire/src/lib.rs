@@ -10,6 +10,7 @@
 //! A runtime that has its own loop takes an [`Endpoint`] instead, and drives it through
 //! [`Mtl`](mtl_core::Mtl).
 
+mod alarm;
 mod backend;
 mod backoff;
 mod buffer;
@@ -19,9 +20,9 @@ mod endpoint;
 mod error;
 pub mod exchange;
 mod job;
-
 pub mod one_sided;
 mod open;
+mod report;
 mod requests;
 mod router;
 mod scope;
@@ -33,11 +34,12 @@ pub use backoff::Backoff;
 pub use buffer::{Incoming, LaidOut, Outgoing};
 pub use channel::{ANY_SOURCE, ANY_TAG, Channel, Envelope};
 pub use datatype;
-pub use endpoint::{Endpoint, report_traffic};
+pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use job::{Job, join};
 pub use mtl_core::{self, Context, Rank, SendMode, Tag};
 pub use open::{JobShape, join_endpoint, open_endpoint};
+pub use report::report_traffic;
 pub use scope::{Receiving, Scope, Sending};
 pub use settings::Settings;
 pub use sharing::{Local, Shared, Sharing};

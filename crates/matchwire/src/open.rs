@@ -4,7 +4,7 @@ use std::io;
 
 use matchwire_host::HostId;
 use matchwire_launch::Bootstrap;
-use mtl_core::{Engine, EngineConfig, Mtl, Peer};
+use mtl_core::{Engine, EngineConfig, Mtl, Peer, Rank};
 use mtl_shm::ShmLink;
 use mtl_tcp::{TcpConfig, TcpLink};
 use tracing_subscriber::prelude::*;
@@ -36,6 +36,7 @@ impl JobShape {
 /// An endpoint that has every rank of the job as the peer of that number. All ranks must call it.
 pub fn join_endpoint(settings: &Settings, bootstrap: &mut dyn Bootstrap) -> Result<Endpoint> {
     let mut endpoint = open_endpoint(settings, JobShape::of(bootstrap)?)?;
+    endpoint.report_as(Rank(bootstrap.rank()), None);
     let addresses = bootstrap.allgather(&endpoint.address())?;
     let procs: Vec<_> = (0..).map(Peer).zip(addresses.iter().map(Vec::as_slice)).collect();
     endpoint.add_procs(&procs)?;
@@ -49,6 +50,9 @@ pub fn open_endpoint(settings: &Settings, job: JobShape) -> Result<Endpoint> {
         // A program that has a subscriber of its own keeps it.
         tracing_subscriber::registry().with(to_stderr).with(filter).try_init().ok();
     }
+    if let Some(signal) = settings.report_signal {
+        crate::report::listen(signal);
+    }
     if settings.backends.contains(&Backend::Portals) {
         return open_portals(settings).map_err(|cause| Backend::Portals.cannot_open(cause));
     }
@@ -57,7 +61,7 @@ pub fn open_endpoint(settings: &Settings, job: JobShape) -> Result<Endpoint> {
     let router = Router::new(shm, offers_shm, open_network(settings, job)?);
     let config =
         EngineConfig { unexpected_budget: settings.unexpected_budget, expected_peers: job.size };
-    Ok(Endpoint(Matching::InSoftware(Engine::new(router, config))))
+    Ok(Endpoint::new(Matching::InSoftware(Engine::new(router, config))))
 }
 
 fn open_network(settings: &Settings, job: JobShape) -> Result<Network> {
@@ -106,7 +110,7 @@ fn is_insisted_on(backend: Backend, settings: &Settings, job: JobShape) -> bool 
 #[cfg(feature = "portals")]
 fn open_portals(settings: &Settings) -> io::Result<Endpoint> {
     let endpoint = mtl_portals::Endpoint::open(&settings.portals, settings.unexpected_budget)?;
-    Ok(Endpoint(Matching::ByPortals(endpoint)))
+    Ok(Endpoint::new(Matching::ByPortals(endpoint)))
 }
 
 #[cfg(not(feature = "portals"))]

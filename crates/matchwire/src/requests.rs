@@ -1,10 +1,9 @@
 //! Keeps each completion until the thread that started its request asks for it.
 
-use std::mem;
+use std::{io, mem};
 
 use matchwire_exchange::Exchanges;
 use matchwire_onesided::Rma;
-
 use mtl_core::{Completion, Mtl, Peer, Progress, RequestId, Service, Started, Status, Token};
 use slab::Slab;
 
@@ -135,6 +134,10 @@ impl Requests {
             }
         }
         is_done(self)
+    }
+
+    pub fn may_sleep(&mut self) -> io::Result<bool> {
+        Ok(!self.progress() && !self.start_rma_if_called_for() && self.endpoint.may_sleep()?)
     }
 
     #[cold]

@@ -105,8 +105,9 @@ impl Transport {
         });
         let settings = Settings::from_variables(forwarded.chain(env::vars_os()))?;
         let (me, job) = ompi::my_place();
-        let (endpoint, procs) =
+        let (mut endpoint, procs) =
             (matchwire::open_endpoint(&settings, job)?, Procs::new(me, job.size)?);
+        endpoint.report_as(Rank(me.rank), Some(procs.layout));
         procs.publish(&endpoint)?;
         Ok(Self {
             endpoint,

@@ -7,13 +7,16 @@ mod credit;
 mod eager;
 mod inbox;
 mod outbox;
+mod outstanding;
 mod peers;
 mod rendezvous;
 mod shutdown;
 mod stash;
 mod windows;
 
+use std::os::fd::BorrowedFd;
 use std::task::Poll;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use slab::Slab;
@@ -24,12 +27,12 @@ use self::outbox::Send;
 use self::peers::Peers;
 use self::rendezvous::Pull;
 use self::stash::StashPool;
-use crate::parts::{Completions, PostedQueue, Table, UnexpectedQueue};
+use crate::parts::{Completions, Patience, PostedQueue, Table, UnexpectedQueue};
 use crate::wire::Header;
 use crate::{
-    Access, Cancel, Completion, Error, Event, Link, MatchBits, Message, Mtl, Pattern, Peer,
-    Progress, Reach, RecvBuf, Remote, RequestId, Result, SendBuf, SendMode, Started, Status, Token,
-    Traffic, Window,
+    Access, Cancel, Completion, Error, Event, Link, MatchBits, Message, Mtl, Outstanding, Pattern,
+    Peer, Progress, Reach, RecvBuf, Remote, RequestId, Result, SendBuf, SendMode, Started, Status,
+    Token, Traffic, Window,
 };
 
 /// The most frames that one step of progress takes in, or sends to one peer.
@@ -70,6 +73,7 @@ struct State {
     spent_region: Option<usize>,
     /// The accesses that the link has taken.
     accesses: Slab<(Token, Status)>,
+    patience: Patience,
     finalizing: bool,
 }
 
@@ -105,6 +109,7 @@ impl<L: Link> Engine<L> {
             puts: HashMap::new(),
             spent_region: None,
             accesses: Slab::new(),
+            patience: Patience::default(),
             finalizing: false,
         };
         Self { link, state }
@@ -113,9 +118,10 @@ impl<L: Link> Engine<L> {
     /// Handles the link's next event, if it has one.
     #[inline(always)]
     fn take_event(&mut self) -> Taken {
-        let (from, handled) = match self.link.poll() {
-            None => return Taken::Nothing,
-            Some(Event::Frame { from, header, payload }) => match Header::parse_whole(header) {
+        let Some(event) = self.link.poll() else { return Taken::Nothing };
+        self.state.patience.stir();
+        let (from, handled) = match event {
+            Event::Frame { from, header, payload } => match Header::parse_whole(header) {
                 Some(bits) => {
                     let status = Status { peer: from, bits, len: payload.len() };
                     match self.state.on_whole(status, payload) {
@@ -131,16 +137,16 @@ impl<L: Link> Engine<L> {
                     (from, handled)
                 }
             },
-            Some(Event::Put { region }) => {
+            Event::Put { region } => {
                 self.link.deregister(region);
                 self.state.on_put(&self.link, region);
                 return Taken::Handled;
             }
-            Some(Event::Accessed { id }) => {
+            Event::Accessed { id } => {
                 self.state.on_accessed(id);
                 return Taken::Handled;
             }
-            Some(Event::Lost { peer, cause }) => {
+            Event::Lost { peer, cause } => {
                 self.state.finish_departed(&self.link, peer);
                 self.state.lose(peer, cause);
                 return Taken::Handled;
@@ -334,6 +340,7 @@ impl<L: Link> Mtl for Engine<L> {
                 _ => {}
             }
         }
+        self.state.patience.stir();
         self.state.completions.pop().map_or(Progress::Moved, Progress::Completed)
     }
 
@@ -346,6 +353,23 @@ impl<L: Link> Mtl for Engine<L> {
 
     fn traffic(&self) -> Vec<(&'static str, Traffic)> {
         self.state.peers.traffic()
+    }
+
+    fn outstanding(&mut self) -> Option<Outstanding> {
+        Some(self.state.outstanding())
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.link.descriptors()
+    }
+
+    fn arm(&mut self) -> Duration {
+        let rest = self.link.arm(&self.state.backlogged);
+        // The link announces only the room that is made from now on.
+        if self.flush_outboxes() || !self.state.completions.is_empty() {
+            self.state.patience.stir();
+        }
+        self.state.patience.allow(rest)
     }
 
     fn reach(&self, peer: Peer) -> Reach {

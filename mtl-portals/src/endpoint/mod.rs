@@ -26,11 +26,13 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::task::Poll;
+use std::time::Duration;
 
-use mtl_core::parts::{Completions, Table};
+use mtl_core::parts::{Completions, Patience, Table};
 use mtl_core::{
-    Access, Cancel, Error, MatchBits, Message, Mtl, Pattern, Peer, Progress, Reach, RecvBuf,
-    Remote, RequestId, Result, SendBuf, SendMode, Started, Status, Token, Traffic, Window,
+    Access, Cancel, Error, MatchBits, Message, Mtl, Outstanding, Pattern, Peer, PendingSend,
+    Progress, Reach, RecvBuf, Remote, RequestId, Rest, Result, SendBuf, SendMode, Started, Status,
+    Token, Traffic, Window,
 };
 
 use self::accesses::Accesses;
@@ -39,7 +41,7 @@ use self::flights::Flight;
 use self::gate::Gate;
 use self::held::Holding;
 use self::liveness::Timers;
-use self::outbox::Send;
+use self::outbox::{Send, Stage};
 use self::overflow::Overflow;
 use self::peers::Peers;
 use self::posted::Posted;
@@ -92,6 +94,7 @@ pub struct Endpoint<I: Interface> {
     phase: Phase,
     /// Something has happened since `progress` last looked.
     moved: bool,
+    patience: Patience,
 }
 
 impl<I: Interface> Endpoint<I> {
@@ -136,6 +139,7 @@ impl<I: Interface> Endpoint<I> {
             traffic: Traffic::default(),
             phase: Phase::Open,
             moved: false,
+            patience: Patience::default(),
         };
         let pings = Selector { bits: address.nonce, ignore: 0, ..Selector::ANY };
         for (portal, selector) in [(notices, Selector::ANY), (exposures, pings)] {
@@ -324,18 +328,41 @@ impl<I: Interface> Mtl for Endpoint<I> {
         if self.completions.is_empty() {
             self.advance();
         }
-        match (self.completions.pop(), mem::take(&mut self.moved)) {
-            (Some(completion), _) => Progress::Completed(completion),
-            (None, true) => Progress::Moved,
-            (None, false) => {
-                self.nic.rest();
-                Progress::Idle
-            }
+        let completion = self.completions.pop();
+        if !mem::take(&mut self.moved) && completion.is_none() {
+            self.nic.rest();
+            return Progress::Idle;
         }
+        self.patience.stir();
+        completion.map_or(Progress::Moved, Progress::Completed)
     }
 
     fn traffic(&self) -> Vec<(&'static str, Traffic)> {
         vec![("portals", self.traffic)]
+    }
+
+    fn outstanding(&mut self) -> Option<Outstanding> {
+        // The interface's list cannot be walked, so its messages are moved out.
+        _ = self.attempt(|this| this.absorb().and_then(|()| this.drain()));
+        let sends = self.sends.iter().map(|(_, send)| PendingSend {
+            status: send.status,
+            mode: send.mode,
+            is_unmatched: send.stage == Stage::Unmatched,
+        });
+        let receives =
+            self.posted.receives.iter().map(|(_, it)| (it.pattern, it.buffer.capacity()));
+        Some(Outstanding {
+            sends: sends.collect(),
+            receives: receives.collect(),
+            arriving: self.pulls.iter().map(|(_, pull)| (pull.status, pull.arrived)).collect(),
+            unexpected: self.holding.held.iter().map(|(_, held)| held.status).collect(),
+        })
+    }
+
+    /// Portals has no descriptors: only a thread can wait for an event, and that takes it.
+    fn arm(&mut self) -> Duration {
+        let has_news = self.moved || !self.completions.is_empty();
+        self.patience.allow(if has_news { Rest::Refused } else { Rest::Brief })
     }
 
     fn reach(&self, peer: Peer) -> Reach {

@@ -16,7 +16,7 @@ pub(super) struct Pull {
     token: Token,
     pub status: Status,
     send: SendId,
-    arrived: usize,
+    pub arrived: usize,
     wanted: usize,
     pub staging: Option<Arena>,
     pub stage: Stage,

@@ -4,14 +4,15 @@ mod upkeep;
 
 use std::collections::HashMap;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::task::Poll;
 
-use mtl_core::{Error, Event, Link, Peer, Piece, Reach, Result};
-use rustix::process::Pid;
+use matchwire_host::Visible;
+use mtl_core::{Error, Event, Link, Peer, Piece, Reach, Rest, Result};
 
 use self::upkeep::Upkeep;
 use crate::address::{Address, LinkId};
-
+use crate::bell::Ringer;
 use crate::door::Door;
 use crate::lanes::Lanes;
 use crate::ring::{Arrival, Corrupt, Memory, Writer};
@@ -42,7 +43,7 @@ impl Default for ShmConfig {
 
 struct Neighbour {
     id: LinkId,
-    pid: Option<Pid>,
+    process: Option<Visible>,
     standing: Standing,
     writer: Option<Box<Writer<Segment>>>,
     shuttles: Shuttles,
@@ -62,6 +63,7 @@ pub struct ShmLink {
     config: ShmConfig,
     address: Address,
     door: Door,
+    ringer: Ringer,
     neighbours: Vec<Option<Neighbour>>,
     peers_by_id: HashMap<LinkId, Peer>,
     lanes: Lanes,
@@ -86,6 +88,7 @@ impl ShmLink {
             config,
             address,
             door: Door::open(address.id)?,
+            ringer: Ringer::new()?,
             neighbours: Vec::new(),
             peers_by_id: HashMap::new(),
             lanes: Lanes::default(),
@@ -194,10 +197,9 @@ impl Link for ShmLink {
         }
         self.peers_by_id.insert(address.id, peer);
         self.neighbours.resize_with(self.neighbours.len().max(peer.index() + 1), || None);
-        let pid = address.pid_seen_by(&self.address);
         self.neighbours[peer.index()] = Some(Neighbour {
             id: address.id,
-            pid,
+            process: address.process.seen_by(&self.address.process),
             standing: Standing::Unused,
             writer: None,
             shuttles: Shuttles::default(),
@@ -296,6 +298,14 @@ impl Link for ShmLink {
         self.lanes.are_quiet()
             && !(self.sent_last && self.lanes.expects_payload())
             && self.upkeep.pace.lets_pass()
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.door.descriptors()
+    }
+
+    fn arm(&mut self, stalled: &[Peer]) -> Rest {
+        self.lie_down(stalled)
     }
 
     /// A ring outlives its writer, so there is nothing to wait for.

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use matchwire_host::coarse_millis;
-use mtl_core::{Link, Pace, Peer};
-use rustix::io::Errno;
+use matchwire_host::{Visible, coarse_millis};
+use mtl_core::{Link, Pace, Peer, Rest};
 
 use super::{ShmLink, Standing};
 use crate::address::LinkId;
@@ -18,6 +18,8 @@ use crate::segment::Segment;
 /// whenever the kernel's coarse clock has ticked, every few milliseconds.
 const POLLS_PER_UPKEEP: u32 = 4096;
 const ROLL_CALL_MILLIS: i64 = 200;
+/// Nothing announces a death, so a process that sleeps gets up to call the roll.
+const ROLL_CALL_ASLEEP: Duration = Duration::from_secs(1);
 
 const ENDED: &str = "it has ended or left the job";
 
@@ -54,7 +56,9 @@ impl ShmLink {
 
         // After the roll call, so that a dead peer's ring is in before the peer is given up on.
         let mut offers = Vec::new();
-        let collected_all = self.door.collect(|id, file| offers.push((id, Segment::open(&file))));
+        let collected_all = self
+            .door
+            .collect(|id, file| offers.push((id, Segment::open(&file, self.ringer.bell_of(id)))));
         for (id, ring) in offers {
             self.admit(id, ring);
         }
@@ -71,6 +75,26 @@ impl ShmLink {
         }
     }
 
+    pub(super) fn lie_down(&mut self, stalled: &[Peer]) -> Rest {
+        self.door.silence_bell();
+        self.upkeep.pace.again_in(0);
+        let mut is_announced = self.upkeep.leaving.is_empty() && !self.door.has_visitors();
+        for &peer in stalled {
+            // A ring that could not be offered yet has to be tried again.
+            is_announced &= self.neighbour(peer).writer.as_ref().is_some_and(|it| it.lie_down());
+        }
+        self.lanes.iter().for_each(|lane| is_announced &= lane.reader.lie_down());
+        if self.lanes.iter().any(|lane| lane.reader.peek().is_some()) {
+            self.lanes.review();
+            return Rest::Refused;
+        }
+        match (is_announced, self.upkeep.watched.is_empty()) {
+            (false, _) => Rest::Brief,
+            (true, false) => Rest::For(ROLL_CALL_ASLEEP),
+            (true, true) => Rest::Unlimited,
+        }
+    }
+
     fn call_the_roll(&mut self) {
         let closed = self.lanes.iter().filter(|lane| lane.reader.memory().is_closed());
         let mut absent: Vec<Peer> = closed.map(|lane| lane.peer).collect();
@@ -78,9 +102,7 @@ impl ShmLink {
             self.neighbours[peer.index()].as_ref().is_some_and(|neighbour| {
                 // A forked child keeps its dead parent's sockets open, so ask for the process too.
                 !self.door.is_open(&neighbour.id)
-                    || neighbour.pid.is_some_and(|pid| {
-                        rustix::process::test_kill_process(pid) == Err(Errno::SRCH)
-                    })
+                    || neighbour.process.is_some_and(Visible::has_ended)
                     || neighbour.writer.as_ref().is_some_and(|writer| writer.memory().is_closed())
             })
         }));
@@ -114,8 +136,8 @@ impl ShmLink {
         let is_self = id == self.address.id;
         let mut own_ring = None;
         let offered = self.door.with_spare_files(|door| {
-            let (segment, file) = Segment::create()?;
-            own_ring = is_self.then(|| Segment::open(&file));
+            let (segment, file) = Segment::create(self.ringer.bell_of(id))?;
+            own_ring = is_self.then(|| Segment::open(&file, self.ringer.bell_of(id)));
             io::Result::Ok((segment, if is_self { Offer::Made } else { door.offer(&id, &file)? }))
         });
         if let Some(ring) = own_ring {

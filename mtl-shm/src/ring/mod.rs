@@ -8,6 +8,7 @@
 //! The reader publishes how many cells it has finished with, now and then. The writer looks at
 //! that only when it runs out of room.
 
+mod nap;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -45,6 +46,9 @@ pub(crate) trait Memory {
     const CELLS: usize;
     /// Where the reader publishes its position.
     const CONSUMED: usize;
+    /// Where each end says whether it sleeps.
+    const READER_NAP: usize;
+    const WRITER_NAP: usize;
     /// The data area that a ring starts with, and the one, after it, that it can move to.
     const NARROW: Area;
     const WIDE: Area;
@@ -54,6 +58,11 @@ pub(crate) trait Memory {
 
     fn load(&self, at: usize, order: Ordering) -> u64;
     fn store(&self, at: usize, value: u64, order: Ordering);
+    fn swap(&self, at: usize, value: u64) -> u64;
+    fn fence();
+
+    /// Wakes the process at the other end.
+    fn ring_bell(&self);
 
     /// # Safety
     ///

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use datatype::cache;
 
-use super::{Control, ELSEWHERE, LINE, Memory, WORD};
+use super::{Control, ELSEWHERE, LINE, Memory, WORD, nap};
 
 /// A payload is polled so much at a time, and so many times. After a longer wait one crossing hardly
 /// counts, and the caller may be a program that polls between bits of work.
@@ -80,6 +80,11 @@ impl<M: Memory> Reader<M> {
         (Control::unpack(word).lap == M::lap(self.read)).then_some(Arrival(word))
     }
 
+    /// Asks for the bell at the next frame. After `false`, that frame may yet come without it.
+    pub fn lie_down(&self) -> bool {
+        nap::lie_down(&self.memory, M::READER_NAP)
+    }
+
     #[inline(always)]
     pub fn expects_payload(&self) -> bool {
         !self.likely_payload.is_empty()
@@ -111,6 +116,7 @@ impl<M: Memory> Reader<M> {
         }
         if self.read >= self.publish_at {
             self.memory.store(M::CONSUMED, self.read, Ordering::Release);
+            nap::nudge(&self.memory, M::WRITER_NAP);
             (self.publish_at, self.unpublished) = (self.read + Self::PUBLISH_EVERY, 0);
         }
         self.likely_payload.end = 0;

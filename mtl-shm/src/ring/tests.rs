@@ -3,13 +3,14 @@
 use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mtl_core::SendBuf;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{Area, LINE, Memory, Reader, WORD, Writer};
+use crate::bell::no_bell;
 use crate::segment::Segment;
 
 const MODEL_LEN: usize = Model::WIDE.start + Model::WIDE.len;
@@ -21,6 +22,7 @@ struct Model(Arc<Shared>);
 struct Shared {
     words: Vec<loom::sync::atomic::AtomicU64>,
     lines: Vec<loom::cell::UnsafeCell<()>>,
+    bells: AtomicUsize,
     bytes: UnsafeCell<[u64; MODEL_LEN / WORD]>,
 }
 
@@ -30,8 +32,9 @@ unsafe impl Sync for Shared {}
 impl Model {
     fn new() -> Self {
         Self(Arc::new(Shared {
-            words: (0..=Self::CELLS).map(|_| Default::default()).collect(),
+            words: (0..Self::CELLS + 3).map(|_| Default::default()).collect(),
             lines: (0..MODEL_LEN / LINE).map(|_| Default::default()).collect(),
+            bells: AtomicUsize::new(0),
             bytes: UnsafeCell::new([0; _]),
         }))
     }
@@ -51,6 +54,9 @@ impl Model {
 impl Memory for Model {
     const CELLS: usize = 4;
     const CONSUMED: usize = 4 * LINE;
+    // Words are kept apart from bytes here, so these may share their places.
+    const READER_NAP: usize = 5 * LINE;
+    const WRITER_NAP: usize = 6 * LINE;
     const NARROW: Area = Area { start: 5 * LINE, len: 4 * LINE };
     const WIDE: Area = Area { start: 9 * LINE, len: 8 * LINE };
 
@@ -64,6 +70,18 @@ impl Memory for Model {
 
     fn store(&self, at: usize, value: u64, order: Ordering) {
         self.0.words[at / LINE].store(value, order);
+    }
+
+    fn swap(&self, at: usize, value: u64) -> u64 {
+        self.0.words[at / LINE].swap(value, Ordering::Relaxed)
+    }
+
+    fn fence() {
+        loom::sync::atomic::fence(Ordering::SeqCst);
+    }
+
+    fn ring_bell(&self) {
+        self.0.bells.fetch_add(1, Ordering::Relaxed);
     }
 
     unsafe fn bytes(&self, range: Range<usize>) -> &[u8] {
@@ -139,8 +157,24 @@ fn loom_finds_no_race_when_the_ring_widens() {
 }
 
 #[test]
+fn loom_finds_no_frame_that_a_sleeper_neither_sees_nor_is_woken_for() {
+    loom::model(|| {
+        let memory = Model::new();
+        let (mut writer, mut reader) = (Writer::new(memory.clone()), Reader::new(memory.clone()));
+        assert!(!reader.lie_down() && push(&mut writer, 0, 8) && take(&mut reader, 0, 8));
+        assert_eq!(memory.0.bells.swap(0, Ordering::Relaxed), 1);
+
+        let sender = loom::thread::spawn(move || assert!(push(&mut writer, 1, 8)));
+        assert!(reader.lie_down());
+        let has_seen = reader.peek().is_some();
+        sender.join().unwrap();
+        assert!(has_seen || memory.0.bells.load(Ordering::Relaxed) == 1);
+    });
+}
+
+#[test]
 fn a_control_word_that_points_outside_is_refused() {
-    let (segment, _file) = Segment::create().unwrap();
+    let (segment, _file) = Segment::create(no_bell()).unwrap();
     segment.store(0, u64::MAX << 16 | 1, Ordering::Release);
     let mut reader = Reader::new(segment);
     assert!(reader.take(reader.peek().unwrap()).is_err());
@@ -155,8 +189,8 @@ proptest! {
         exponent in 0..12,
         widen_before in 0..600usize,
     ) {
-        let (segment, file) = Segment::create().unwrap();
-        let (mut writer, mut reader) = (Writer::new(segment), Reader::new(Segment::open(&file).unwrap()));
+        let (segment, file) = Segment::create(no_bell()).unwrap();
+        let (mut writer, mut reader) = (Writer::new(segment), Reader::new(Segment::open(&file, no_bell()).unwrap()));
         let (mut lens, mut read) = (Vec::new(), 0);
         for (number, (share, reads)) in frames.into_iter().enumerate() {
             if number == widen_before {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use datatype::cache;
 use mtl_core::{MAX_HEADER_WORDS, Piece};
 
-use super::{Area, Control, ELSEWHERE, LINE, Memory, WORD};
+use super::{Area, Control, ELSEWHERE, LINE, Memory, WORD, nap};
 use crate::cpu;
 
 /// The writer asks for lines this far ahead, so that its stores do not wait for the reader's core.
@@ -139,6 +139,12 @@ impl<M: Memory> Writer<M> {
         self.memory.store(cell, control.pack(), Ordering::Release);
         self.taken_after[cell / LINE] = self.taken;
         self.written += 1;
+        nap::nudge(&self.memory, M::READER_NAP);
+    }
+
+    /// Asks for the bell when the reader next makes room. After `false`, that may yet come without it.
+    pub fn lie_down(&self) -> bool {
+        nap::lie_down(&self.memory, M::WRITER_NAP)
     }
 
     /// Asks for a cell that a stream of frames will soon need.

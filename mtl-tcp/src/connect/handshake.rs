@@ -19,12 +19,12 @@ use crate::address::{self, Identity, LinkId};
 
 const MAGIC: [u8; 4] = *b"mwTH";
 
-pub(super) type Nonce = [u8; 16];
+pub(crate) type Nonce = [u8; 16];
 
 /// Every step of the handshake has this form.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Note {
+pub(crate) struct Note {
     magic: [u8; 4],
     version: [u8; 2],
     kind: u8,
@@ -47,7 +47,7 @@ enum Kind {
 
 /// Why a note ends the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Refusal {
+pub(crate) enum Refusal {
     #[error("a stranger is there")]
     Stranger,
     #[error("it speaks TCP wire version {0} and this process speaks {VERSION}")]
@@ -97,7 +97,7 @@ fn secret(place: SocketAddr, parts: &[[u8; 16]]) -> Secret {
 
 /// A `Call` that was signed with our key.
 #[derive(Clone, Copy)]
-pub(super) struct Call {
+pub(crate) struct Call {
     pub from: LinkId,
     nonce: Nonce,
     place: SocketAddr,
@@ -125,7 +125,7 @@ impl Call {
 
 /// One side of the handshake on one connection.
 #[derive(Clone, Copy)]
-pub(super) struct Handshake {
+pub(crate) struct Handshake {
     me: Identity,
     peer: Identity,
     place: SocketAddr,
@@ -136,7 +136,7 @@ pub(super) struct Handshake {
 }
 
 /// What a good note leads to.
-pub(super) struct Step {
+pub(crate) struct Step {
     pub reply: Option<Note>,
     /// After the reply, this is the pair's connection.
     pub is_last: bool,

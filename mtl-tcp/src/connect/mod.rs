@@ -4,7 +4,7 @@
 
 mod attempt;
 mod dial;
-mod handshake;
+pub(crate) mod handshake;
 mod listeners;
 
 use std::collections::{HashMap, VecDeque};
@@ -219,6 +219,11 @@ impl Connector {
     /// Whether a peer is being connected to, or is calling.
     pub fn is_busy(&self) -> bool {
         self.attempts.len() > self.unproven.len()
+    }
+
+    /// Whether [`Self::keep_up`] has anything to do.
+    pub fn needs_upkeep(&self) -> bool {
+        self.needs_review || !self.dials.is_empty()
     }
 
     /// From now on callers are refused, and take this link for ended.

@@ -79,14 +79,18 @@ impl Connection {
         Ok(())
     }
 
+    /// Whether another host may not have all that was written.
+    pub fn awaits_its_host(&self) -> bool {
+        self.acknowledged.is_some_and(|it| it < self.outbound.unsent().start)
+    }
+
     /// Breaks the connection off if its host ignores what was written. Keepalives cover an idle one.
     pub fn check_host(&mut self, timeout: Duration) {
-        let written = self.outbound.unsent().start;
-        let Some(acknowledged) = self.acknowledged.as_mut().filter(|it| **it < written) else {
+        if !self.awaits_its_host() {
             return;
-        };
+        }
         if matches!(os::unacknowledged(self.socket.as_fd()), Ok(0)) {
-            *acknowledged = written;
+            self.acknowledged = Some(self.outbound.unsent().start);
         } else if self.socket.is_deserted(timeout) {
             self.break_off(Errno::TIMEDOUT);
         }

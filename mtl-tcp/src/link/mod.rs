@@ -8,11 +8,14 @@ mod upkeep;
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use mtl_core::{Error, Event, Link, MAX_HEADER_WORDS, Pace, Peer, Piece, Region, Remote, Result};
+use mtl_core::{
+    Error, Event, Link, MAX_HEADER_WORDS, Pace, Peer, Piece, Region, Remote, Rest, Result,
+};
 use rustix::io::Errno;
 use slab::Slab;
 
@@ -331,6 +334,15 @@ impl Link for TcpLink {
                 Some(Event::Lost { peer, cause })
             }
         }
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.poller.as_fd()]
+    }
+
+    /// A connection that lacks room has told epoll so already.
+    fn arm(&mut self, _: &[Peer]) -> Rest {
+        self.lie_down()
     }
 
     fn close(&mut self) -> Poll<()> {

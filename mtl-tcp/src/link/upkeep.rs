@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use matchwire_host::coarse_now;
-use mtl_core::{Link, Peer};
+use mtl_core::{Link, Peer, Rest};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 
@@ -125,6 +125,27 @@ impl TcpLink {
         before.into_iter().chain(self.focus.direct()).flatten().for_each(|slot| self.rewatch(slot));
     }
 
+    fn unfocus(&mut self) {
+        let before = mem::take::<Focus>(&mut self.focus).direct();
+        self.refocus(before);
+    }
+
+    pub(super) fn lie_down(&mut self) -> Rest {
+        self.unfocus();
+        self.pace.again_in(0);
+        let has_input =
+            self.reading.is_some() || !self.readable.is_empty() || self.echo.has_frame();
+        if has_input || !self.notices.is_empty() {
+            Rest::Refused
+        } else if self.connector.needs_upkeep() || !self.parting.is_empty() {
+            Rest::Brief
+        } else if self.connections.iter().any(|(_, it)| it.awaits_its_host()) {
+            Rest::For(ROLL_CALL)
+        } else {
+            Rest::Unlimited
+        }
+    }
+
     fn take_out_of_use(&mut self, slot: usize) -> Connection {
         let connection = self.connections.remove(slot);
         self.routes[connection.peer.index()] = Route::Ended(connection.outbound.unsent());
@@ -132,8 +153,7 @@ impl TcpLink {
         self.blocked -= usize::from(connection.awaits_room());
         self.reading.take_if(|reading| *reading == slot);
         self.unflushed.take_if(|unflushed| *unflushed == slot);
-        let before = mem::take::<Focus>(&mut self.focus).direct();
-        self.refocus(before);
+        self.unfocus();
         connection
     }
 

@@ -7,6 +7,8 @@ mod outbound;
 mod regions;
 #[cfg(test)]
 mod tests;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod trickle;
 
 use std::io::{IoSlice, IoSliceMut};
 

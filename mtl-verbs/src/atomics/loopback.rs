@@ -17,7 +17,7 @@ pub struct Loopback {
 
 impl Loopback {
     pub fn open(spec: &QueuePairSpec, origin: &Origin) -> io::Result<Self> {
-        let completions = CompletionQueue::new(&spec.domain, 1, false)?;
+        let completions = CompletionQueue::new(&spec.domain, 1)?;
         let spec = QueuePairSpec { completions, depth: 1, inline: 0, ..spec.clone() };
         let (queue_pair, found) =
             (connect::to_itself(&spec, origin)?, Pinned::new(&spec.domain, 8, 0)?);

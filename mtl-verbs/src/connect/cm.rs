@@ -2,10 +2,10 @@
 //!
 //! If two requests cross, the one from the link with the higher name is accepted. A peer's kernel
 //! refuses a request once the peer has ended, and lets it time out while the peer is only busy,
-//! so a timeout is a reason to ask again.
+//! so a timeout is a reason to ask again. Meanwhile a [`Knocker`] checks that the host is there.
 
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
@@ -13,6 +13,7 @@ use hashbrown::HashMap;
 use mtl_core::Peer;
 
 use super::cm_handles::{Event, Id, IdKey, Listener};
+use super::knock::Knocker;
 use super::{Address, Connected, ENDED, Greeting, Host, Identity, LinkId, report};
 use crate::verbs::{Path, QueuePair, QueuePairSpec, sys};
 
@@ -48,8 +49,6 @@ struct Call {
     address: Option<Address>,
     attempt: Option<Attempt>,
     is_connected: bool,
-    /// Since when its address or route has not been found.
-    unresolved_since: Option<Instant>,
 }
 
 pub struct Connector {
@@ -57,7 +56,10 @@ pub struct Connector {
     calls: HashMap<Peer, Call>,
     peers_by_id: HashMap<IdKey, Peer>,
     redials: Vec<(Instant, Peer)>,
-    listener: Listener,
+    /// For each peer that has been dialled and is not connected.
+    knockers: HashMap<Peer, Knocker>,
+    _deaf_port: Id,
+    pub listener: Listener,
     spec: QueuePairSpec,
     timeout: Duration,
 }
@@ -74,12 +76,16 @@ impl Connector {
             IpAddr::V6(ip) => ip,
         };
         let path = Path { gid: ip.octets(), ..Path::default() };
-        let address = Address::new(id, path, listener.listen()?.into(), true, &spec.domain.device)?;
+        let deaf_port = listener.reserve_port()?;
+        let ports = u32::from(deaf_port.port()) << 16 | u32::from(listener.listen()?);
+        let address = Address::new(id, path, ports, true, &spec.domain.device)?;
         Ok(Self {
             address,
             calls: HashMap::new(),
             peers_by_id: HashMap::new(),
             redials: Vec::new(),
+            knockers: HashMap::new(),
+            _deaf_port: deaf_port,
             listener,
             spec,
             timeout,
@@ -89,10 +95,15 @@ impl Connector {
     pub fn dial(&mut self, peer: Peer, address: Address) -> io::Result<()> {
         let call = self.calls.entry(peer).or_default();
         call.address = Some(address);
-        if call.attempt.is_none() && !call.is_connected {
-            let id = self.listener.resolve(
-                (Ipv6Addr::from(address.path.gid).to_canonical(), address.number as u16).into(),
-            )?;
+        if call.is_connected {
+            return Ok(());
+        }
+        let at = |port: u32| {
+            SocketAddr::new(Ipv6Addr::from(address.path.gid).to_canonical(), port as u16)
+        };
+        self.knockers.entry(peer).or_insert_with(|| Knocker::new(at(address.number >> 16)));
+        if call.attempt.is_none() {
+            let id = self.listener.resolve(at(address.number))?;
             self.peers_by_id.insert(id.key(), peer);
             call.attempt = Some(Attempt { queue_pair: None, id, accepted: None });
         }
@@ -101,6 +112,7 @@ impl Connector {
 
     pub fn forget(&mut self, peer: Peer) {
         self.calls.remove(&peer);
+        self.knockers.remove(&peer);
         self.peers_by_id.retain(|_, owner| *owner != peer);
     }
 
@@ -111,6 +123,14 @@ impl Connector {
             } else if let Some(&peer) = self.peers_by_id.get(&event.id) {
                 let handled = self.on_event(host, peer, &event).inspect_err(|_| self.hang_up(peer));
                 report(host, peer, handled);
+            } else if let Some(knocker) = self.knockers.values_mut().find(|it| it.has_id(event.id))
+            {
+                knocker.on_event(&self.spec, &event);
+            }
+        }
+        for (&peer, knocker) in &mut self.knockers {
+            if knocker.poll(&self.listener, Instant::now()) >= self.timeout {
+                host.on_failed(peer, &format!("its host has not answered for {:?}", self.timeout));
             }
         }
         if !self.redials.is_empty() {
@@ -188,7 +208,6 @@ impl Connector {
         match event.kind {
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => attempt.id.resolve_route()?,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => {
-                call.unresolved_since = None;
                 let to = call.address.expect("we dialled").id;
                 let request = Request { from: self.address.id, to, greeting: host.greeting(peer)? };
                 // SAFETY: as in `on_request`.
@@ -207,6 +226,7 @@ impl Connector {
                 let Attempt { queue_pair, id, accepted } =
                     call.attempt.take().expect("there is an attempt");
                 call.is_connected = true;
+                self.knockers.remove(&peer);
                 let queue_pair = queue_pair.expect("it was opened");
                 host.on_connected(
                     peer,
@@ -217,12 +237,6 @@ impl Connector {
                         _cm_id: Some(id),
                     },
                 );
-            }
-            sys::RDMA_CM_EVENT_ADDR_ERROR | sys::RDMA_CM_EVENT_ROUTE_ERROR
-                if call.unresolved_since.get_or_insert_with(Instant::now).elapsed()
-                    >= self.timeout =>
-            {
-                return Err(io::Error::other(event.describe()));
             }
             sys::RDMA_CM_EVENT_DEVICE_REMOVAL => return Err(io::Error::other(event.describe())),
             sys::RDMA_CM_EVENT_REJECTED if attempt.accepted.is_none() && is_final(event) => {

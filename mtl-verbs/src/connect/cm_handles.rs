@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{io, ptr, slice};
@@ -10,7 +10,7 @@ use std::{io, ptr, slice};
 use rustix::fs::{OFlags, fcntl_setfl};
 use socket2::SockAddr;
 
-use super::{ACK_TIMEOUT, RETRIES, RETRY_FOR_EVER};
+use super::{RETRIES, RETRY_FOR_EVER};
 use crate::signals;
 use crate::verbs::{Device, QueuePair, QueuePairSpec, done, made, sys, thread_safe};
 
@@ -53,6 +53,24 @@ impl Id {
         Ok(Self { raw: made("make an rdma_cm id", raw)?, channel: Arc::clone(channel) })
     }
 
+    fn bound(channel: &Arc<Channel>, ip: IpAddr) -> io::Result<Self> {
+        let (id, address) = (Self::new(channel)?, SockAddr::from(SocketAddr::new(ip, 0)));
+        // SAFETY: the id is live, and the address is whole.
+        unsafe {
+            done(
+                "bind rdma_cm",
+                sys::rdma_bind_addr(id.raw.as_ptr(), address.as_ptr().cast_mut().cast()),
+            )?;
+            made("find the address's device", id.raw.as_ref().verbs)?;
+        }
+        Ok(id)
+    }
+
+    pub fn port(&self) -> u16 {
+        // SAFETY: the id is live.
+        u16::from_be(unsafe { sys::rdma_get_src_port(self.raw.as_ptr()) })
+    }
+
     pub fn key(&self) -> IdKey {
         self.raw.addr().get()
     }
@@ -75,7 +93,7 @@ impl Id {
         accepts: bool,
         data: &[u8],
     ) -> io::Result<QueuePair> {
-        let (id, mut timeout) = (self.raw.as_ptr(), ACK_TIMEOUT);
+        let (id, mut timeout) = (self.raw.as_ptr(), spec.ack_timeout);
         let mut parameters = sys::rdma_conn_param {
             private_data: data.as_ptr().cast(),
             private_data_len: data.len() as u8,
@@ -141,21 +159,26 @@ pub struct Listener {
     pub ip: IpAddr,
 }
 
+/// That of its channel, which is readable while there is an event.
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the id holds the channel, whose descriptor it is.
+        unsafe { BorrowedFd::borrow_raw(self.id.channel.0.as_ref().fd) }
+    }
+}
+
 impl Listener {
     pub fn bind(ip: IpAddr) -> io::Result<Self> {
-        // SAFETY: the channel and the id are live, and the address is whole.
-        unsafe {
-            let channel =
-                Arc::new(Channel(made("open rdma_cm", sys::rdma_create_event_channel())?));
-            fcntl_setfl(BorrowedFd::borrow_raw(channel.0.as_ref().fd), OFlags::NONBLOCK)?;
-            let (id, address) = (Id::new(&channel)?, SockAddr::from(SocketAddr::new(ip, 0)));
-            done(
-                "bind rdma_cm",
-                sys::rdma_bind_addr(id.raw.as_ptr(), address.as_ptr().cast_mut().cast()),
-            )?;
-            made("find the address's device", id.raw.as_ref().verbs)?;
-            Ok(Self { id, ip })
-        }
+        // SAFETY: it takes nothing.
+        let channel = Channel(made("open rdma_cm", unsafe { sys::rdma_create_event_channel() })?);
+        let listener = Self { id: Id::bound(&Arc::new(channel), ip)?, ip };
+        fcntl_setfl(&listener, OFlags::NONBLOCK)?;
+        Ok(listener)
+    }
+
+    /// Another port of our address, on which nobody listens for as long as the id is kept.
+    pub fn reserve_port(&self) -> io::Result<Id> {
+        Id::bound(&self.id.channel, self.ip)
     }
 
     pub fn device(&self) -> Device {
@@ -166,10 +189,8 @@ impl Listener {
     /// Returns the port.
     pub fn listen(&self) -> io::Result<u16> {
         // SAFETY: the id is live.
-        unsafe {
-            done("listen", sys::rdma_listen(self.id.raw.as_ptr(), 0))?;
-            Ok(u16::from_be(sys::rdma_get_src_port(self.id.raw.as_ptr())))
-        }
+        done("listen", unsafe { sys::rdma_listen(self.id.raw.as_ptr(), 0) })
+            .map(|()| self.id.port())
     }
 
     /// A new id that is looking for `to`.

@@ -58,7 +58,7 @@ impl Datagrams {
 
     pub fn open(domain: &Arc<Domain>, origin: Origin) -> io::Result<Self> {
         let (completions, receives) =
-            (CompletionQueue::new(domain, 2 * SLOTS, true)?, SharedQueue::new(domain, SLOTS)?);
+            (CompletionQueue::new(domain, 2 * SLOTS)?, SharedQueue::new(domain, SLOTS)?);
         let spec = QueuePairSpec {
             domain: Arc::clone(domain),
             completions,
@@ -66,6 +66,7 @@ impl Datagrams {
             kind: sys::IBV_QPT_UD,
             depth: SLOTS,
             inline: 0,
+            ack_timeout: 0,
         };
         let queue_pair = QueuePair::new(&spec)?;
         let attributes =

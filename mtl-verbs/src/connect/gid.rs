@@ -11,13 +11,13 @@ use std::{io, thread};
 
 use bytemuck::{Pod, Zeroable};
 use hashbrown::HashMap;
+use matchwire_host::Visible;
 use mtl_core::Peer;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use super::datagrams::{Datagrams, Origin};
 use super::{
-    ACK_TIMEOUT, Address, Connected, ENDED, Greeting, Host, Identity, LinkId, RETRIES,
-    RETRY_FOR_EVER, report,
+    Address, Connected, ENDED, Greeting, Host, Identity, LinkId, RETRIES, RETRY_FOR_EVER, report,
 };
 use crate::signals;
 use crate::verbs::{Path, QueuePair, QueuePairSpec, sys};
@@ -44,6 +44,7 @@ struct Note {
     kind: u16,
     /// The sender's queue pair is joined to the receiver's.
     is_ready: u16,
+    unused: u32,
 }
 
 struct Call {
@@ -63,6 +64,8 @@ pub struct Connector {
     unfinished: Vec<Peer>,
     datagrams: Arc<Mutex<Datagrams>>,
     notes: mpsc::Receiver<Note>,
+    /// Readable once a note has been passed on.
+    pub news: Arc<OwnedFd>,
     answerer: Option<(thread::JoinHandle<()>, Arc<OwnedFd>)>,
     spec: QueuePairSpec,
     origin: Origin,
@@ -77,22 +80,28 @@ fn tell(datagrams: &Mutex<Datagrams>, to: &Address, note: Note, kind: u16) -> io
     lock(datagrams).send(&to.path, to.number, &Note { to: to.id, kind, ..note })
 }
 
+fn raise(flag: &OwnedFd) -> rustix::io::Result<usize> {
+    rustix::io::write(flag, &1_u64.to_ne_bytes())
+}
+
 /// The thread: passes notes on until `stop` is readable.
 fn answer(
     datagrams: &Mutex<Datagrams>,
     me: Address,
     notes: &mpsc::SyncSender<Note>,
-    stop: &OwnedFd,
+    [news, stop]: &[Arc<OwnedFd>; 2],
 ) -> io::Result<()> {
     let completions = Arc::clone(&lock(datagrams).spec.completions);
     loop {
+        completions.arm()?;
         let mut awaited = [
-            PollFd::from_borrowed_fd(completions.arm()?, PollFlags::IN),
+            PollFd::from_borrowed_fd(completions.descriptor(), PollFlags::IN),
             PollFd::new(stop, PollFlags::IN),
         ];
         let received = lock(datagrams).receive::<Note>()?;
         for note in received.into_iter().filter(|note| note.to == me.id) {
             notes.try_send(note).ok();
+            raise(news)?;
             if note.kind == OFFER {
                 tell(datagrams, &note.from, Note { from: me, ..Note::zeroed() }, BUSY).ok();
             }
@@ -101,7 +110,6 @@ fn answer(
         if !awaited[1].revents().is_empty() {
             return Ok(());
         }
-        completions.acknowledge();
     }
 }
 
@@ -118,12 +126,12 @@ impl Connector {
         let datagrams = Datagrams::open(&spec.domain, origin)?;
         let address =
             Address::new(id, path, datagrams.queue_pair.number(), false, &spec.domain.device)?;
-        let (datagrams, stop) =
-            (Arc::new(Mutex::new(datagrams)), Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
+        let flag = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Arc::new);
+        let (datagrams, news, stop) = (Arc::new(Mutex::new(datagrams)), flag()?, flag()?);
         let (sender, notes) = mpsc::sync_channel(BACKLOG);
-        let (shared, stopped) = (Arc::clone(&datagrams), Arc::clone(&stop));
+        let (shared, flags) = (Arc::clone(&datagrams), [&news, &stop].map(Arc::clone));
         let work = move || {
-            answer(&shared, address, &sender, &stopped)
+            answer(&shared, address, &sender, &flags)
                 .unwrap_or_else(|error| tracing::error!(%error, "no more connections can be made"));
         };
         let thread =
@@ -134,6 +142,7 @@ impl Connector {
             unfinished: Vec::new(),
             datagrams,
             notes,
+            news,
             answerer: Some((thread, stop)),
             spec,
             origin,
@@ -176,6 +185,7 @@ impl Connector {
     }
 
     pub fn poll(&mut self, host: &mut impl Host) {
+        _ = rustix::io::read(&self.news, &mut [0; 8]);
         while let Ok(note) = self.notes.try_recv() {
             match host.identify(&note.from.id) {
                 Identity::Peer(peer) => {
@@ -199,6 +209,10 @@ impl Connector {
                 return false;
             };
             let now = Instant::now();
+            let process = call.address.process_seen_by(&self.address);
+            if now >= call.next_offer && process.is_some_and(Visible::is_stopped) {
+                call.silence = Duration::ZERO;
+            }
             if now >= call.next_offer && call.silence >= self.timeout {
                 host.on_failed(peer, &format!("it has not answered for {:?}", self.timeout));
             } else if now >= call.next_offer {
@@ -223,7 +237,7 @@ impl Connector {
         }
         let becomes_ready = call.ours.is_ready == 0;
         if let Some(queue_pair) = call.queue_pair.as_ref().filter(|_| becomes_ready) {
-            join(queue_pair, &self.origin, &call.ours, note)?;
+            join(queue_pair, &self.spec, &self.origin, &call.ours, note)?;
             call.ours.is_ready = 1;
         }
         if note.kind == OFFER || becomes_ready {
@@ -259,10 +273,16 @@ pub fn to_itself(spec: &QueuePairSpec, origin: &Origin) -> io::Result<QueuePair>
     let from = Address::new(LinkId::default(), origin.path, 0, false, &spec.domain.device)?;
     let queue_pair = prepare(spec, origin, &from)?;
     let note = Note { from, queue_pair: queue_pair.number(), ..Note::zeroed() };
-    join(&queue_pair, origin, &note, &note).map(|()| queue_pair)
+    join(&queue_pair, spec, origin, &note, &note).map(|()| queue_pair)
 }
 
-fn join(queue_pair: &QueuePair, origin: &Origin, ours: &Note, theirs: &Note) -> io::Result<()> {
+fn join(
+    queue_pair: &QueuePair,
+    spec: &QueuePairSpec,
+    origin: &Origin,
+    ours: &Note,
+    theirs: &Note,
+) -> io::Result<()> {
     let reads = ours.from.reads.min(theirs.from.reads);
     let attributes = sys::ibv_qp_attr {
         ah_attr: origin.route_to(&theirs.from.path),
@@ -273,7 +293,7 @@ fn join(queue_pair: &QueuePair, origin: &Origin, ours: &Note, theirs: &Note) -> 
         max_dest_rd_atomic: reads,
         max_rd_atomic: reads,
         min_rnr_timer: 12,
-        timeout: ACK_TIMEOUT,
+        timeout: spec.ack_timeout,
         retry_cnt: RETRIES,
         rnr_retry: RETRY_FOR_EVER,
         ..Default::default()
@@ -298,7 +318,7 @@ impl Drop for Connector {
             self.forget(peer);
         }
         if let Some((thread, stop)) = self.answerer.take()
-            && rustix::io::write(&stop, &1_u64.to_ne_bytes()).is_ok()
+            && raise(&stop).is_ok()
         {
             thread.join().ok();
         }

@@ -4,11 +4,15 @@ mod cm;
 mod cm_handles;
 mod datagrams;
 mod gid;
+mod knock;
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
+use matchwire_host::{Process, Visible};
 use mtl_core::Peer;
 
 pub use self::cm_handles::reaches;
@@ -19,12 +23,15 @@ use crate::VerbsConfig;
 use crate::ports::{Port, Way};
 use crate::verbs::{Device, Domain, Path, QueuePair, QueuePairSpec, sys};
 
-/// A lost packet is sent again after 4 µs times two to this power: about a second.
-const ACK_TIMEOUT: u8 = 18;
 /// Soft-RoCE takes the highest count, 7, to mean for ever, and would never report a dead peer.
 const RETRIES: u8 = 6;
 /// Credit leaves a receiver always ready, but one that is not is no reason to give up.
 const RETRY_FOR_EVER: u8 = 7;
+
+/// The longest [`QueuePairSpec::ack_timeout`] with which work to a silent card fails within `time`.
+pub fn ack_timeout_within(time: Duration) -> u8 {
+    ((time / u32::from(RETRIES + 1)).as_nanos() / 4096).clamp(2, 1 << 31).ilog2() as u8
+}
 
 /// What is said of a peer that is not there.
 pub const ENDED: &str = "it has ended or left the job";
@@ -37,9 +44,10 @@ pub type LinkId = [u8; 16];
 #[repr(C)]
 pub struct Address {
     pub id: LinkId,
+    process: Process,
     /// For rdma_cm, the GID holds the IP address.
     path: Path,
-    /// The port that rdma_cm listens on, or the datagram queue pair.
+    /// The datagram queue pair; or the port that rdma_cm listens on, and above it the one to knock at.
     number: u32,
     through_cm: u16,
     /// How many reads and atomics its device can have under way on a connection, in either role.
@@ -58,7 +66,13 @@ impl Address {
         let limits = device.limits()?;
         let reads = limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom).clamp(1, 128) as u8;
         let has_atomics = (limits.atomic_cap != sys::IBV_ATOMIC_NONE).into();
-        Ok(Self { id, path, number, through_cm: through_cm.into(), reads, has_atomics })
+        let (process, through_cm) = (Process::current()?, through_cm.into());
+        Ok(Self { id, process, path, number, through_cm, reads, has_atomics })
+    }
+
+    /// Its process, if that is on `viewer`'s host.
+    pub fn process_seen_by(&self, viewer: &Self) -> Option<Visible> {
+        self.process.seen_by(&viewer.process)
     }
 
     pub fn has_atomics(&self) -> bool {
@@ -165,6 +179,14 @@ impl Connector {
     /// The bytes that it pins.
     pub fn pinned(&self) -> usize {
         if matches!(self, Self::Gid(_)) { datagrams::Datagrams::PINNED } else { 0 }
+    }
+
+    /// It is readable while there is something for [`Self::poll`] to read.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Cm(connector) => connector.listener.as_fd(),
+            Self::Gid(connector) => connector.news.as_fd(),
+        }
     }
 
     /// Starts to connect, unless that has been started from either side.

@@ -11,6 +11,8 @@ use crate::connect::Connected;
 /// The most credit that one peer has.
 const WIDEST_WINDOW: u32 = 128;
 const FIRST_WINDOW: u32 = 8;
+/// Counts start here, so that every test takes them through a wrap.
+const FIRST_COUNT: u32 = u32::MAX - 100;
 
 /// What a work request holds until it, or a later one, completes.
 #[derive(Clone, Copy)]
@@ -37,7 +39,7 @@ pub struct Connection {
     pub wire: Connected,
     /// The work not known to be complete, oldest first, and how much has been posted in all.
     pub in_flight: VecDeque<Holds>,
-    pub posted: u32,
+    pub posted: u64,
     /// The work, by its number, that later work has passed and that needs its own completion.
     pub overtaken: Vec<(u32, Holds)>,
     pub unsignalled: usize,
@@ -61,16 +63,20 @@ impl Connection {
         Self {
             wire,
             in_flight: VecDeque::new(),
-            posted: 0,
+            posted: FIRST_COUNT.into(),
             overtaken: Vec::new(),
             unsignalled: 0,
-            sent: 0,
-            allowed: 0,
-            granted: window,
-            told: 0,
+            sent: FIRST_COUNT,
+            allowed: FIRST_COUNT,
+            granted: FIRST_COUNT + window,
+            told: FIRST_COUNT,
             window,
             rung_at: 0,
         }
+    }
+
+    pub fn has_posted(&self) -> bool {
+        self.posted > FIRST_COUNT.into()
     }
 
     /// The credit to give back to the pool when the connection ends.

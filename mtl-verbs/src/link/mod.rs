@@ -10,18 +10,20 @@ mod windows;
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use matchwire_host::coarse_millis;
 use mtl_core::{
-    Access, Error, Event, Link, Pace, Peer, Piece, Reach, Region, Remote, Result, Window,
+    Access, Error, Event, Link, Pace, Peer, Piece, Reach, Region, Remote, Rest, Result, Window,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use self::buffers::{BERTH_LEN, Buffers, PoolSize};
 use self::traffic::{Standing, Traffic};
-use crate::connect::{Address, Connector, LinkId, Opened, Origin};
+use crate::connect::{Address, Connector, LinkId, Opened, Origin, ack_timeout_within};
 use crate::registry::Registry;
 use crate::verbs::{CompletionQueue, QueuePairSpec, SharedQueue, blame_limit, sys};
 use crate::{VerbsConfig, packet, survey};
@@ -34,7 +36,7 @@ const FEWEST_CONNECTIONS: usize = 512;
 /// Upkeep comes once in this many polls, or in the second many while a peer is being connected.
 const POLLS_PER_UPKEEP: u32 = 4096;
 const POLLS_WHILE_CONNECTING: u32 = 16;
-const HEARTBEAT_MILLISECONDS: i64 = 1000;
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// The memory that a link pins, for `matchwire info`.
 #[derive(Clone, Debug)]
@@ -67,6 +69,10 @@ impl VerbsLink {
 
     /// A link with no peers yet, for a job of `ranks`.
     pub fn open(config: &VerbsConfig, ranks: u32) -> io::Result<Self> {
+        if config.dead_host_timeout < 2 * HEARTBEAT {
+            let reason = format!("the dead-host timeout must be at least {:?}", 2 * HEARTBEAT);
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
+        }
         let port = survey(config).into_port()?;
         let opened = Opened::new(&port)?;
         let domain = Arc::clone(&opened.domain);
@@ -79,13 +85,14 @@ impl VerbsLink {
         let receives =
             most_receives.min(pool.receives + FEWEST_CONNECTIONS.max(2 * ranks as usize));
         let mut spec = QueuePairSpec {
-            completions: CompletionQueue::new(&domain, receives + total_depth, false)
+            completions: CompletionQueue::new(&domain, receives + total_depth)
                 .map_err(blame_limit)?,
             receives: SharedQueue::new(&domain, receives).map_err(blame_limit)?,
             domain,
             kind: sys::IBV_QPT_RC,
             depth: DEPTH.min(limits.max_qp_wr as usize),
             inline: 0,
+            ack_timeout: ack_timeout_within(config.dead_host_timeout - HEARTBEAT),
         };
         spec.find_inline_limit()?;
         let buffers = Buffers::new(&spec, pool, receives.saturating_sub(pool.receives))?;
@@ -145,7 +152,8 @@ impl VerbsLink {
             connector.dial(traffic, peer, address);
         }
         if now >= self.next_heartbeat {
-            self.next_heartbeat = now + HEARTBEAT_MILLISECONDS;
+            self.next_heartbeat = now + HEARTBEAT.as_millis() as i64;
+            traffic.call_the_roll(&self.address);
             traffic.beat();
         }
         traffic.post_accesses();
@@ -273,6 +281,33 @@ impl Link for VerbsLink {
             return None;
         }
         self.traffic.next_event()
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let connecting = self.connector.iter().map(Connector::descriptor);
+        connecting.chain([self.traffic.spec.completions.descriptor()]).collect()
+    }
+
+    fn arm(&mut self, stalled: &[Peer]) -> Rest {
+        self.pace.again_in(0);
+        let traffic = &mut self.traffic;
+        let is_armed = traffic.spec.completions.arm().is_ok();
+        // Credit comes by an RDMA write, which completes nothing on this side.
+        let may_await_credit =
+            !stalled.is_empty() || !traffic.owing.is_empty() || traffic.accesses.any_waits();
+        if traffic.take_completions() || traffic.reading.is_some() || !traffic.arrivals.is_empty() {
+            Rest::Refused
+        } else if !is_armed
+            || may_await_credit
+            || traffic.unconnected > 0
+            || !traffic.departed.is_empty()
+        {
+            Rest::Brief
+        } else if traffic.peers_by_queue_pair.is_empty() {
+            Rest::Unlimited
+        } else {
+            Rest::For(HEARTBEAT)
+        }
     }
 
     fn close(&mut self) -> Poll<()> {

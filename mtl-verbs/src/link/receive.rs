@@ -86,7 +86,7 @@ impl Traffic {
             let finished = connection
                 .in_flight
                 .len()
-                .saturating_sub(connection.posted.wrapping_sub(id as u32) as usize);
+                .saturating_sub((connection.posted as u32).wrapping_sub(id as u32) as usize);
             let mut release = |holds| {
                 *send_room += 1;
                 match holds {

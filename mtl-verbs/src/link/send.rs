@@ -137,7 +137,7 @@ impl Traffic {
     ) {
         let (connection, _) = connection(&mut self.neighbours, to).expect("there was room");
         connection.in_flight.push_back(holds);
-        connection.posted = connection.posted.wrapping_add(1);
+        connection.posted += 1;
         connection.unsignalled += 1;
         self.send_room -= 1;
         let is_scarce = self.buffers.is_short_of_sends() || self.send_room < self.total_depth / 2;
@@ -148,7 +148,7 @@ impl Traffic {
         let inline = matches!(transfer, Transfer::Send | Transfer::Write(_))
             && span.length as usize <= self.spec.inline;
         self.staging.batch.push(
-            SEND_ID | u64::from(to.0) << 32 | u64::from(connection.posted),
+            SEND_ID | u64::from(to.0) << 32 | u64::from(connection.posted as u32),
             transfer,
             span,
             signalled,
@@ -282,7 +282,7 @@ impl Traffic {
     pub fn is_drained(&mut self) -> bool {
         let mut draining = std::mem::take(&mut self.draining);
         draining.retain(|&peer| {
-            connection(&mut self.neighbours, peer).is_some_and(|(it, _)| it.posted > 0)
+            connection(&mut self.neighbours, peer).is_some_and(|(it, _)| it.has_posted())
                 && !self.send_round_trip(peer)
         });
         self.draining = draining;

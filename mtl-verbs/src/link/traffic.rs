@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use hashbrown::HashMap;
+use matchwire_host::Visible;
 use mtl_core::{Error, Peer, Region, Remote};
 use slab::Slab;
 
@@ -15,7 +16,7 @@ use super::connection::{Connection, Holds};
 use super::receive::{Arrival, Reading};
 use super::send::Staging;
 use super::windows::Windows;
-use crate::connect::{Address, Connected, Greeting, Host, Identity, LinkId};
+use crate::connect::{Address, Connected, ENDED, Greeting, Host, Identity, LinkId};
 use crate::registry::Registry;
 use crate::verbs::{QueuePairSpec, Registration, sys};
 
@@ -148,6 +149,21 @@ impl Traffic {
         self.neighbours.iter().flatten().filter(|it| {
             it.berth.is_none() && matches!(it.standing, Standing::Unused | Standing::Connecting)
         })
+    }
+
+    /// Fails the peers in use on this host whose processes have ended, sooner than the card would.
+    pub fn call_the_roll(&mut self, me: &Address) {
+        for at in 0..self.neighbours.len() {
+            if let Some(Neighbour {
+                address,
+                standing: Standing::Connecting | Standing::Connected(_),
+                ..
+            }) = &self.neighbours[at]
+                && address.process_seen_by(me).is_some_and(Visible::has_ended)
+            {
+                self.on_failed(Peer(at as u32), ENDED);
+            }
+        }
     }
 
     pub fn want(&mut self, peer: Peer) {

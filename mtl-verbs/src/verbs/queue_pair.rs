@@ -22,6 +22,8 @@ pub struct QueuePairSpec {
     pub depth: usize,
     /// The most bytes that a work request can carry in itself.
     pub inline: usize,
+    /// A lost packet is sent again after 4.096 µs times two to this power.
+    pub ack_timeout: u8,
 }
 
 impl QueuePairSpec {

@@ -28,25 +28,19 @@ pub struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    /// Only a queue that `wakes` can be waited for.
-    pub fn new(domain: &Arc<Domain>, entries: usize, wakes: bool) -> io::Result<Arc<Self>> {
+    pub fn new(domain: &Arc<Domain>, entries: usize) -> io::Result<Arc<Self>> {
         let context = domain.device.context.as_ptr();
         // SAFETY: the context is open, and the channel is the queue's or else destroyed.
-        unsafe {
-            let channel = if wakes {
-                made("make a completion channel", sys::ibv_create_comp_channel(context))?.as_ptr()
-            } else {
-                ptr::null_mut()
-            };
-            let raw = made(
-                "make a completion queue",
-                sys::ibv_create_cq(context, entries as _, ptr::null_mut(), channel, 0),
-            );
-            if raw.is_err() && wakes {
-                sys::ibv_destroy_comp_channel(channel);
-            }
-            Ok(Arc::new(Self { raw: raw?, _domain: Arc::clone(domain) }))
-        }
+        let raw = unsafe {
+            let channel =
+                made("make a completion channel", sys::ibv_create_comp_channel(context))?.as_ptr();
+            let raw = sys::ibv_create_cq(context, entries as _, ptr::null_mut(), channel, 0);
+            made("make a completion queue", raw)
+                .inspect_err(|_| _ = sys::ibv_destroy_comp_channel(channel))?
+        };
+        let queue = Self { raw, _domain: Arc::clone(domain) };
+        rustix::io::ioctl_fionbio(queue.descriptor(), true)?;
+        Ok(Arc::new(queue))
     }
 
     /// Takes some completions, and returns whether there may be more.
@@ -76,29 +70,21 @@ impl CompletionQueue {
         }
     }
 
-    /// Returns a descriptor that becomes readable at the next completion.
-    pub fn arm(&self) -> io::Result<BorrowedFd<'_>> {
-        // SAFETY: every provider has this function, and the channel lives as long as the queue.
-        unsafe {
-            let channel = self.raw.as_ref().channel.as_ref().expect("the queue wakes");
-            let notify = (*self.raw.as_ref().context).ops.req_notify_cq.unwrap_unchecked();
-            done("ask for a wake-up", notify(self.raw.as_ptr(), 0))?;
-            Ok(BorrowedFd::borrow_raw(channel.fd))
-        }
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel lives as long as the queue.
+        unsafe { BorrowedFd::borrow_raw((*self.raw.as_ref().channel).fd) }
     }
 
-    /// Takes the wake-up, once the descriptor is readable.
-    pub fn acknowledge(&self) {
-        // SAFETY: the channel is this queue's alone.
+    /// Takes earlier wake-ups, and has the descriptor become readable at the next completion.
+    pub fn arm(&self) -> io::Result<()> {
+        // SAFETY: the channel is this queue's alone, and every provider has the function.
         unsafe {
-            if sys::ibv_get_cq_event(
-                self.raw.as_ref().channel,
-                &mut ptr::null_mut(),
-                &mut ptr::null_mut(),
-            ) == 0
-            {
+            let sys::ibv_cq { channel, context, .. } = *self.raw.as_ptr();
+            while sys::ibv_get_cq_event(channel, &mut ptr::null_mut(), &mut ptr::null_mut()) == 0 {
                 sys::ibv_ack_cq_events(self.raw.as_ptr(), 1);
             }
+            let notify = (*context).ops.req_notify_cq.unwrap_unchecked();
+            done("ask for a wake-up", notify(self.raw.as_ptr(), 0))
         }
     }
 }
@@ -109,9 +95,7 @@ impl Drop for CompletionQueue {
         unsafe {
             let channel = self.raw.as_ref().channel;
             sys::ibv_destroy_cq(self.raw.as_ptr());
-            if !channel.is_null() {
-                sys::ibv_destroy_comp_channel(channel);
-            }
+            sys::ibv_destroy_comp_channel(channel);
         }
     }
 }

@@ -22,6 +22,7 @@ mod probe;
 mod process;
 mod promise;
 mod refusals;
+mod waiting;
 
 use mtl_core::SendMode;
 
@@ -85,6 +86,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         membership::CASES,
         failure::CASES,
         process::CASES,
+        waiting::CASES,
         one_sided::CASES,
         atomics::CASES,
         refusals::CASES,

@@ -59,6 +59,11 @@ pub const FAILURE: &str =
 pub const ARRIVED_WHOLE: &str =
     "Messages that had arrived whole from a dead peer can still be received.";
 
+pub const QUIET: &str = "`is_quiet` stands in for a call of `progress` that would be idle.";
+pub const OUTSTANDING: &str = "The requests and messages that have not ended, all of them.";
+pub const SLEEP: &str = "Nothing that needs a call of `progress` happens unannounced in the time \
+    that `arm` returns. It is zero if anything has arrived or completed since the last time.";
+
 pub const LOCAL_ID: &str =
     "A local id is reported once the local memory may be reused, or has been filled.";
 pub const REMOTE_ID: &str = "A remote id is reported once the data is visible at the target, or has \

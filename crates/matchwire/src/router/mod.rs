@@ -7,9 +7,12 @@ mod address;
 mod network;
 
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::task::Poll;
 
-use mtl_core::{Access, Error, Event, Link, Peer, Piece, Reach, Region, Remote, Result, Window};
+use mtl_core::{
+    Access, Error, Event, Link, Peer, Piece, Reach, Region, Remote, Rest, Result, Window,
+};
 use mtl_shm::ShmLink;
 
 use self::address::Offers;
@@ -198,6 +201,24 @@ impl Link for Router {
     #[inline(always)]
     fn is_quiet(&mut self) -> bool {
         self.paths.is_empty() && self.shm.is_quiet()
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let shm = (self.neighbours > 0).then(|| self.shm.descriptors());
+        self.network.descriptors().chain(shm.into_iter().flatten()).collect()
+    }
+
+    fn arm(&mut self, stalled: &[Peer]) -> Rest {
+        let mut rest = Rest::Unlimited;
+        for path in self.network.paths_in_use().map(Some).chain([None]) {
+            let stalled: Vec<_> =
+                stalled.iter().copied().filter(|&peer| self.path(peer) == path).collect();
+            rest = rest.min(match path {
+                Some(path) => self.network.arm(path, &stalled),
+                None => self.shm.arm(&stalled),
+            });
+        }
+        rest
     }
 
     fn close(&mut self) -> Poll<()> {

@@ -1,9 +1,10 @@
 //! The links to other hosts, and how often each is polled.
 
+use std::os::fd::BorrowedFd;
 use std::task::Poll;
 
 use matchwire_host::coarse_millis;
-use mtl_core::{Error, Event, Link, Pace, Peer, Piece};
+use mtl_core::{Error, Event, Link, Pace, Peer, Piece, Rest};
 use mtl_tcp::TcpLink;
 #[cfg(feature = "verbs")]
 use mtl_verbs::VerbsLink;
@@ -82,6 +83,12 @@ impl Network {
         ]
         .into_iter()
         .flatten()
+    }
+
+    /// The ones that are polled.
+    pub(super) fn paths_in_use(&self) -> impl Iterator<Item = Path> + use<> {
+        let in_use = self.in_use;
+        self.paths().map(|(path, _)| path).filter(move |&path| in_use[path as usize])
     }
 
     /// The link that has windows, if it is open.
@@ -171,6 +178,15 @@ impl Network {
             };
         }
         poll_tcp()
+    }
+
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.paths_in_use().flat_map(|path| on!(self, path, |link| link.descriptors()))
+    }
+
+    pub(super) fn arm(&mut self, path: Path, stalled: &[Peer]) -> Rest {
+        self.expect_answer(path);
+        on!(self, path, mut |link| link.arm(stalled))
     }
 
     pub(super) fn close(&mut self) -> Poll<()> {

@@ -50,6 +50,8 @@ pub struct Settings {
     pub join_timeout: Duration,
     /// Whether to print traffic on leaving.
     pub stats: bool,
+    /// The number of the signal on which the rank prints what it is waiting for.
+    pub report_signal: Option<i32>,
     /// `None` leaves `tracing` to the program.
     pub(crate) log: Option<Targets>,
     /// The variables that were set to something other than their defaults.
@@ -93,6 +95,7 @@ impl Default for Settings {
             portals: PortalsConfig::default(),
             join_timeout: Duration::ZERO,
             stats: false,
+            report_signal: None,
             log: None,
             given: Vec::new(),
         };
@@ -192,6 +195,13 @@ mod tests {
             [Backend::Tcp, Backend::Shm]
         );
         assert_eq!(with("MATCHWIRE_BACKEND", "").unwrap().backends, []);
+        for text in ["USR1", "sigusr1", "SIGUSR1 ", "10"] {
+            assert_eq!(
+                with("MATCHWIRE_REPORT_SIGNAL", text).unwrap().report_signal,
+                Some(libc::SIGUSR1)
+            );
+        }
+        assert_eq!(with("MATCHWIRE_REPORT_SIGNAL", "None").unwrap().report_signal, None);
         assert!(with("MATCHWIRE_STATS", "True").unwrap().stats);
         assert!(with("MATCHWIRE_LOG", "mtl_shm=DEBUG, warn").unwrap().log.is_some());
     }
@@ -215,6 +225,7 @@ mod tests {
             ("MATCHWIRE_TCP_EXCLUDE", "10.1.0", "a subnet"),
             ("MATCHWIRE_RENDEVOUS", "a:1", "the nearest is MATCHWIRE_RENDEZVOUS"),
             ("MATCHWIRE_PORT", "1", "is not a setting"),
+            ("MATCHWIRE_REPORT_SIGNAL", "KILL", "USR1, USR2"),
             ("MATCHWIRE_STATS", "2", "MATCHWIRE_STATS is \"2\""),
             ("MATCHWIRE_LOG", "debgu", "MATCHWIRE_LOG is \"debgu\""),
         ] {

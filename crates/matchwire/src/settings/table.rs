@@ -71,6 +71,12 @@ pub const TABLE: &[Setting] = &[
         apply: verbs_setting!(connect_timeout, duration),
     },
     Setting {
+        name: "MATCHWIRE_VERBS_DEAD_HOST_TIMEOUT",
+        default: "10 s",
+        help: "How long a connected peer's card may stay silent, on InfiniBand and RoCE; at least 2 s.",
+        apply: verbs_setting!(dead_host_timeout, duration),
+    },
+    Setting {
         name: "MATCHWIRE_VERBS_EAGER_LIMIT",
         default: "16 KiB",
         help: "The longest message that verbs sends without waiting for its receive.",
@@ -159,6 +165,12 @@ pub const TABLE: &[Setting] = &[
         default: "no",
         help: "Whether each rank prints its traffic per back end on standard error as it leaves.",
         apply: |settings, text| switch(text).map(|on| settings.stats = on),
+    },
+    Setting {
+        name: "MATCHWIRE_REPORT_SIGNAL",
+        default: "USR2",
+        help: "The signal on which a rank prints its pending sends, receives and unexpected messages: `USR1`, `USR2`, `URG`, `QUIT` or `none`. A program's own handler for it is left in place.",
+        apply: |settings, text| signal(text).map(|signal| settings.report_signal = signal),
     },
     Setting {
         name: "MATCHWIRE_LOG",

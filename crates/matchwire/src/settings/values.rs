@@ -82,6 +82,24 @@ pub fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
+pub fn signal(text: &str) -> Result<Option<i32>, String> {
+    let signals = [
+        ("USR1", libc::SIGUSR1),
+        ("USR2", libc::SIGUSR2),
+        ("URG", libc::SIGURG),
+        ("QUIT", libc::SIGQUIT),
+    ];
+    let typed = text.to_ascii_uppercase();
+    let is_named = |&(name, number): &_| {
+        typed.trim_start_matches("SIG") == name || typed.parse() == Ok(number)
+    };
+    match signals.into_iter().find(is_named) {
+        Some((_, number)) => Ok(Some(number)),
+        None if typed == "NONE" || switch(text) == Ok(false) => Ok(None),
+        None => Err("USR1, USR2, URG, QUIT or none".into()),
+    }
+}
+
 pub fn log_filter(text: &str) -> Result<Option<Targets>, String> {
     let filter: Option<Targets> = text.replace(' ', "").parse().ok();
     // A word that is no level parses as the name of a crate, so a misspelt level would log nothing.
