@@ -6,11 +6,15 @@ mod windows;
 
 use std::ffi::{OsStr, c_void};
 use std::fs::File;
-use std::os::fd::AsRawFd;
-
+use std::io::Read;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::time::Duration;
 use std::{env, process, ptr, slice, thread};
 
+use linux_raw_sys::general::{
+    UFFD_API, UFFD_USER_MODE_ONLY, uffd_msg, uffdio_api, uffdio_copy, uffdio_range, uffdio_register,
+};
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_COPY, UFFDIO_REGISTER};
 use matchwire::mtl_core::Mtl;
 use matchwire::{
     ANY_SOURCE, Backend, Job, JobShape, Rank, Result, SendMode, Settings, Tag, open_endpoint,
@@ -265,6 +269,58 @@ fn a_registration_is_never_stale() {
                 file.set_len(0).and_then(|()| file.set_len(LARGE as u64)).unwrap();
                 pass_repeatedly(job, start, seeds)?;
             }
+        }
+        Ok(())
+    });
+}
+
+/// A userfaultfd that supplies the missing pages of a mapping.
+fn supplier_of(start: *mut c_void) -> File {
+    let range = uffdio_range { start: start.addr() as u64, len: LARGE as u64 };
+    let mut api = uffdio_api { api: UFFD_API.into(), features: 0, ioctls: 0 };
+    let mut missing = uffdio_register { range, mode: 1, ioctls: 0 };
+    // SAFETY: the mapping is the test's own, and each request has its structure.
+    unsafe {
+        let file = libc::syscall(libc::SYS_userfaultfd, UFFD_USER_MODE_ONLY) as i32;
+        assert_eq!(libc::ioctl(file, UFFDIO_API.into(), &raw mut api), 0);
+        assert_eq!(libc::ioctl(file, UFFDIO_REGISTER.into(), &raw mut missing), 0);
+        File::from_raw_fd(file)
+    }
+}
+
+fn supply(supplier: &File, start: usize, contents: &[u32]) {
+    let (dst, src) = (start as u64, contents.as_ptr().expose_provenance() as u64);
+    let mut copy = uffdio_copy { dst, src, len: size_of_val(contents) as u64, mode: 0, copy: 0 };
+    // SAFETY: it fills only pages that are missing.
+    assert_eq!(unsafe { libc::ioctl(supplier.as_raw_fd(), UFFDIO_COPY.into(), &raw mut copy) }, 0);
+}
+
+#[test]
+fn memory_with_a_userfaultfd_of_its_own_is_neither_zeroed_nor_kept() {
+    job("", |job| {
+        let (seeds, wanted) = (&mut (1..), numbers(0, LARGE));
+        let [kept, start] = [(); 2].map(|()| map(ptr::null_mut(), libc::MAP_PRIVATE, None));
+        let mut supplier = supplier_of(start);
+        pass_repeatedly(job, kept, seeds)?;
+
+        if job.rank() == Rank(0) {
+            let address = start.addr();
+            thread::spawn(move || {
+                supplier.read_exact(&mut [0; size_of::<uffd_msg>()]).unwrap();
+                supply(&supplier, address, &wanted);
+            });
+            // SAFETY: the mapping is the test's own, and reads wait for its contents.
+            let lazy = unsafe { slice::from_raw_parts(start.cast::<u8>(), LARGE) };
+            job.world().send(Rank(1), Tag(0), lazy)?;
+        } else {
+            let (_, values) = job.world().recv_vec::<u32>(Rank(0), Tag(0))?;
+            assert!(values == wanted, "the pages were not those that the program supplies");
+        }
+
+        for _ in 0..2 {
+            let supplier = supplier_of(map(start, libc::MAP_PRIVATE, None));
+            supply(&supplier, start.addr(), &numbers(0, LARGE));
+            pass_repeatedly(job, start, seeds)?;
         }
         Ok(())
     });

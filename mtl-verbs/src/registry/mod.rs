@@ -70,18 +70,9 @@ impl Registry {
             return None;
         }
         self.uses += 1;
-        let is_watched = !self.kept.is_empty()
-            && Monitor::get().is_ok_and(|monitor| monitor.is_watching(&memory));
-        self.drop_stale();
-        if let Some((_, kept)) = self.kept.range_mut(..=memory.start).next_back()
-            && kept.end >= memory.end
-            && is_watched
-        {
-            kept.last_use = self.uses;
-            return Some(Arc::clone(&kept.registration));
+        if let Some(registration) = self.reuse(&memory) {
+            return Some(registration);
         }
-
-        let keeps = self.is_reused(&memory) && (is_watched || self.watch(&memory));
         // SAFETY: the caller's promise.
         let register = |domain: &_| unsafe {
             Registration::new(domain, memory.clone(), sys::IBV_ACCESS_REMOTE_WRITE)
@@ -92,11 +83,33 @@ impl Registry {
                 .inspect_err(|error| tracing::debug!(%error, "a buffer will be copied"))
                 .ok()?,
         );
+        // SAFETY: it has just been registered.
+        let keeps = self.is_reused(&memory) && unsafe { self.watch(&memory) };
         tracing::trace!(bytes = memory.len(), keeps, "registered");
         if keeps {
             self.keep(memory, &registration);
         }
         Some(registration)
+    }
+
+    /// The kept registration that covers `memory`, if it is still of the same pages.
+    fn reuse(&mut self, memory: &Range<usize>) -> Option<Arc<Registration>> {
+        self.covering(memory)?;
+        // SAFETY: it was ours to watch when it was kept, and has not been unmapped since.
+        if !unsafe { Monitor::get().ok()?.is_intact(memory) } {
+            return None;
+        }
+        let now = self.uses;
+        let kept = self.covering(memory)?;
+        kept.last_use = now;
+        Some(Arc::clone(&kept.registration))
+    }
+
+    /// By the changes that are known so far.
+    fn covering(&mut self, memory: &Range<usize>) -> Option<&mut Kept> {
+        self.drop_stale();
+        let (_, kept) = self.kept.range_mut(..=memory.start).next_back()?;
+        (kept.end >= memory.end).then_some(kept)
     }
 
     /// Makes a registration that is not kept here, at the cost of those that are if need be.
@@ -142,12 +155,19 @@ impl Registry {
         self.sightings.remove(memory) || !self.sightings.insert(memory.clone())
     }
 
-    fn watch(&mut self, memory: &Range<usize>) -> bool {
-        let Ok(monitor) = Monitor::get() else { return false };
-        // With nothing kept, the changes so far concern nobody.
-        while self.kept.is_empty() && monitor.next_change(&mut self.changes_seen).is_some() {}
-        // What was kept there may be of a mapping that was replaced with no event.
-        monitor.watch(memory).map(|watched| self.drop_within(&watched)).is_some()
+    /// # Safety
+    ///
+    /// `memory` must be registered.
+    unsafe fn watch(&mut self, memory: &Range<usize>) -> bool {
+        // SAFETY: registering has brought every page in.
+        let Some(monitor) = Monitor::get().ok().filter(|it| unsafe { it.watch(memory) }) else {
+            return false;
+        };
+        // The changes so far do not concern a registration that has just been made.
+        while let Some(change) = monitor.next_change(&mut self.changes_seen) {
+            self.drop_within(&change);
+        }
+        true
     }
 
     fn keep(&mut self, memory: Range<usize>, registration: &Arc<Registration>) {

@@ -32,6 +32,16 @@ struct Log {
     count: u64,
 }
 
+impl Log {
+    fn record(&mut self, change: Range<usize>) {
+        if self.changes.len() == HISTORY {
+            self.changes.pop_front();
+        }
+        self.changes.push_back(change);
+        self.count += 1;
+    }
+}
+
 /// There is one for the process and for good, because a mapping can have only one userfaultfd,
 /// and a forked child's copy of the descriptor would hold us up if nobody read it.
 pub struct Monitor {
@@ -51,7 +61,7 @@ impl Monitor {
             | UserfaultfdFlags::NONBLOCK
             | UserfaultfdFlags::from_bits_retain(UFFD_USER_MODE_ONLY);
         let log = Mutex::new(Log { changes: VecDeque::with_capacity(HISTORY), count: 0 });
-        // SAFETY: the descriptor is used only for events, and changes no memory.
+        // SAFETY: no page is protected or left for us to fill, so no thread waits on a fault.
         let file = unsafe { userfaultfd(flags) }?;
         let monitor = Self { file, log };
         let features =
@@ -116,44 +126,53 @@ impl Monitor {
                     _ => message.arg.remove.start..message.arg.remove.end,
                 }
             };
-            if log.changes.len() == HISTORY {
-                log.changes.pop_front();
-            }
-            log.changes.push_back(change.start as usize..change.end as usize);
-            log.count += 1;
+            log.record(change.start as usize..change.end as usize);
         }
     }
 
-    /// Starts to report changes to `memory`, and returns all that this covers. It cannot where a file
-    /// lies behind the memory, since another process could replace those pages.
-    pub fn watch(&self, memory: &Range<usize>) -> Option<Range<usize>> {
-        let maps = fs::read("/proc/self/maps").ok()?;
-        let mut covered = memory.start..memory.start;
+    /// Starts to report changes to `memory`, and returns whether it can. It cannot where the program
+    /// has a userfaultfd of its own, or where a file lies behind the memory, since another process
+    /// could replace those pages.
+    ///
+    /// # Safety
+    ///
+    /// Every page of it must be present.
+    pub unsafe fn watch(&self, memory: &Range<usize>) -> bool {
+        // SAFETY: the caller's promise.
+        if unsafe { self.is_intact(memory) } {
+            // This changes nothing in a mapping of ours, and is refused in another's.
+            return self.register(pages_of(memory)).is_ok();
+        }
+        let Ok(maps) = fs::read("/proc/self/maps") else { return false };
+        let mut covered = memory.start;
         for (pages, is_private) in String::from_utf8_lossy(&maps).lines().filter_map(parse_mapping)
         {
-            // Whole mappings, so that none is split.
-            if covered.end < memory.end
-                && pages.contains(&covered.end)
-                && is_private
-                && self.register(pages.clone()).is_ok()
-            {
-                covered = covered.start.min(pages.start)..pages.end;
+            if covered < memory.end && pages.contains(&covered) && is_private {
+                // It may have taken the place of a watched mapping, with no event.
+                self.log().record(pages.clone());
+                // Whole mappings, so that none is split.
+                if self.register(pages.clone()).is_ok() {
+                    covered = pages.end;
+                }
             }
         }
-        (covered.end >= memory.end).then_some(covered)
+        covered >= memory.end
     }
 
-    /// Whether `memory` lies in one watched mapping, and every change to that is in the log.
+    /// Whether `memory` lies in one mapping that has a userfaultfd, whoever's it is, and every change
+    /// that ours has to report is in the log.
     ///
     /// Events alone are not enough: `shmat` replaces a mapping without one, and another thread's
     /// `munmap` frees the addresses before we hear of it. This request fails in both cases, and
     /// otherwise stops at the first page that is present, whatever the length.
-    pub fn is_watching(&self, memory: &Range<usize>) -> bool {
-        let page = rustix::param::page_size();
-        let pages = memory.start / page * page..memory.end.next_multiple_of(page);
+    ///
+    /// # Safety
+    ///
+    /// It fills the pages before that one with zeroes, so no other userfaultfd may be due to fill them.
+    pub unsafe fn is_intact(&self, memory: &Range<usize>) -> bool {
         let filled = self.control(
             UFFDIO_ZEROPAGE,
-            uffdio_zeropage { range: range(pages), mode: 0, zeropage: 0 },
+            uffdio_zeropage { range: range(pages_of(memory)), mode: 0, zeropage: 0 },
         );
         filled.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
     }
@@ -166,6 +185,11 @@ impl Monitor {
         *seen = if change.is_some() { *seen + 1 } else { log.count };
         Some(change.unwrap_or(0..usize::MAX))
     }
+}
+
+fn pages_of(memory: &Range<usize>) -> Range<usize> {
+    let page = rustix::param::page_size();
+    memory.start / page * page..memory.end.next_multiple_of(page)
 }
 
 fn range(pages: Range<usize>) -> uffdio_range {
