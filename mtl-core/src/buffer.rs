@@ -244,7 +244,7 @@ impl RecvBuf {
     /// As [`write`](Self::write), for a fragment of a message that may be very long.
     #[inline]
     pub fn write_fragment(&mut self, offset: usize, bytes: &[u8]) {
-        match self.contiguous(offset + bytes.len()) {
+        match self.contiguous(offset.saturating_add(bytes.len())) {
             // SAFETY: the range is inside the buffer, which is ours to write.
             Some(memory) if offset >= KEPT_IN_CACHE => unsafe {
                 cache::copy_past(bytes.as_ptr(), memory.cast::<u8>().add(offset), bytes.len());
@@ -306,5 +306,19 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         }
         // SAFETY: the caller's promise.
         _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fragment_whose_end_overflows_is_dropped() {
+        let mut memory = [0_u8; 16];
+        // SAFETY: the bytes are inside the array, which is read only afterwards.
+        let mut buffer = unsafe { RecvBuf::from_raw(memory.as_mut_ptr().add(8), 8) };
+        buffer.write_fragment(usize::MAX - 3, &[1; 8]);
+        assert_eq!(memory, [0; 16]);
     }
 }
