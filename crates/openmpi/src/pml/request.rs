@@ -24,9 +24,15 @@ pub fn new() -> Request {
     Request::new(persistent::start, free, cancel)
 }
 
+/// It takes no reference, since another thread may be completing the request.
+///
+/// # Safety
+///
+/// The request must be live.
 #[inline(always)]
-pub fn is_ours(request: &Request) -> bool {
-    ptr::fn_addr_eq(request.cancel, cancel as ompi::CancelFn)
+pub unsafe fn is_ours(request: *const Request) -> bool {
+    // SAFETY: the caller's promise, and this field never changes.
+    ptr::fn_addr_eq(unsafe { (*request).cancel }, cancel as ompi::CancelFn)
 }
 
 /// Lets a request keep `comm` alive, so that its context is not reused meanwhile.

@@ -67,7 +67,7 @@ unsafe fn retire(handle: *mut *mut Request, out: Out, gives_up: impl FnMut() -> 
     // SAFETY: Open MPI passes a live request, which no other thread may wait for.
     unsafe {
         let request = *handle;
-        if !request::is_ours(&*request) || (*request).state != ompi::REQUEST_ACTIVE {
+        if !request::is_ours(request) || (*request).state != ompi::REQUEST_ACTIVE {
             return false;
         }
         let is_complete = || Request::is_complete(request);
