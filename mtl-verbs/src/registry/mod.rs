@@ -26,6 +26,8 @@ pub struct Registry {
     kept: BTreeMap<usize, Kept>,
     /// Buffers that were used once. Watching costs more than registering, so it waits for reuse.
     sightings: HashSet<Range<usize>>,
+    /// It is there once anything has been kept.
+    monitor: Option<&'static Monitor>,
     changes_seen: u64,
     uses: u64,
     most_kept: usize,
@@ -39,6 +41,7 @@ impl Registry {
         Self {
             kept: BTreeMap::new(),
             sightings: HashSet::new(),
+            monitor: None,
             changes_seen: 0,
             uses: 0,
             most_kept: MOST_KEPT.min(device_limit / 4),
@@ -96,7 +99,7 @@ impl Registry {
     fn reuse(&mut self, memory: &Range<usize>) -> Option<Arc<Registration>> {
         self.covering(memory)?;
         // SAFETY: it was ours to watch when it was kept, and has not been unmapped since.
-        if !unsafe { Monitor::get().ok()?.is_intact(memory) } {
+        if !unsafe { self.monitor?.is_intact(memory) } {
             return None;
         }
         let now = self.uses;
@@ -133,7 +136,7 @@ impl Registry {
     pub fn drop_stale(&mut self) {
         while !self.kept.is_empty()
             && let Some(change) =
-                Monitor::get().ok().and_then(|monitor| monitor.next_change(&mut self.changes_seen))
+                self.monitor.and_then(|monitor| monitor.next_change(&mut self.changes_seen))
         {
             self.drop_within(&change);
         }
@@ -159,8 +162,9 @@ impl Registry {
     ///
     /// `memory` must be registered.
     unsafe fn watch(&mut self, memory: &Range<usize>) -> bool {
+        self.monitor = self.monitor.or_else(|| Monitor::get().ok());
         // SAFETY: registering has brought every page in.
-        let Some(monitor) = Monitor::get().ok().filter(|it| unsafe { it.watch(memory) }) else {
+        let Some(monitor) = self.monitor.filter(|it| unsafe { it.watch(memory) }) else {
             return false;
         };
         // The changes so far do not concern a registration that has just been made.

@@ -4,11 +4,11 @@
 //! unmaps, moves or discards part of one is held until our thread has read of it. Unlike hooks on
 //! `munmap`, this sees raw system calls and the C library's own.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{fs, io, mem, thread};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io, mem, process, thread};
 
 use linux_raw_sys::general::{
     UFFD_API, UFFD_EVENT_REMAP, UFFD_FEATURE_EVENT_REMAP, UFFD_FEATURE_EVENT_REMOVE,
@@ -50,10 +50,14 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Or why this process cannot have one.
+    /// Or why this process cannot have one. A forked child gets its own, as the descriptor that it
+    /// inherits is for the parent's memory.
     pub fn get() -> Result<&'static Self, &'static io::Error> {
-        static MONITOR: OnceLock<io::Result<&Monitor>> = OnceLock::new();
-        MONITOR.get_or_init(Self::start).as_ref().copied()
+        static BY_PROCESS: Mutex<BTreeMap<u32, &io::Result<&Monitor>>> =
+            Mutex::new(BTreeMap::new());
+        let mut all = BY_PROCESS.lock().unwrap_or_else(PoisonError::into_inner);
+        let ours = *all.entry(process::id()).or_insert_with(|| Box::leak(Box::new(Self::start())));
+        ours.as_ref().copied()
     }
 
     fn start() -> io::Result<&'static Self> {
@@ -202,4 +206,44 @@ fn parse_mapping(line: &str) -> Option<(Range<usize>, bool)> {
     let (start, end) = fields.next()?.split_once('-')?;
     let address = |hex| usize::from_str_radix(hex, 16).ok();
     Some((address(start)?..address(end)?, fields.next()?.ends_with('p') && fields.nth(2)? == "0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr;
+
+    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+    use super::*;
+
+    fn hears_of_an_unmapping() -> bool {
+        let (monitor, len) = (Monitor::get().unwrap(), rustix::param::page_size());
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::POPULATE);
+        // SAFETY: the page is the test's own, and is present.
+        unsafe {
+            let start = mmap_anonymous(ptr::null_mut(), len, access, flags).unwrap();
+            let page = start.addr()..start.addr() + len;
+            let is_watched = monitor.watch(&page);
+            let mut seen = monitor.log().count;
+            munmap(start, len).unwrap();
+            is_watched && std::iter::from_fn(|| monitor.next_change(&mut seen)).any(|it| it == page)
+        }
+    }
+
+    #[test]
+    fn a_forked_child_hears_of_its_own_changes() {
+        assert!(hears_of_an_unmapping());
+        let mut status = -1;
+        // SAFETY: the child takes no lock that another test does, and never returns.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(
+                    !std::panic::catch_unwind(hears_of_an_unmapping).unwrap_or(false) as _
+                ),
+                child => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+            }
+        }
+        assert_eq!(status, 0);
+    }
 }
