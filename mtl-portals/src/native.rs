@@ -145,6 +145,8 @@ pub struct Native {
     retired: Vec<(Slot, Arena)>,
     /// The descriptors of lent memory, by the tag of their one operation.
     lent: HashMap<u64, ptl_handle_md_t>,
+    /// The slot's memory of each operation that has had no outcome, even if it was given up on.
+    pending: HashMap<u64, *mut [u8]>,
 }
 
 // SAFETY: as for a handle, and the slots point into memory that it owns.
@@ -190,6 +192,7 @@ impl Native {
                 .next_multiple_of(8),
             retired: Vec::new(),
             lent: HashMap::new(),
+            pending: HashMap::new(),
         };
 
         // A put has two events, and those of a put that was given up on may still come.
@@ -221,18 +224,33 @@ impl Native {
         Ok(Slot { piece, descriptor })
     }
 
-    /// A put that fails to connect takes a registration away from the reference's descriptor.
+    /// Starts an operation on a descriptor of `local`, and its length.
     #[inline]
-    fn mend_slot_after(
+    fn start_on(
         &mut self,
-        slot: usize,
-        started: Result<(), Failure>,
+        local: Local,
+        tag: u64,
+        start: impl FnOnce(ptl_handle_md_t, ptl_size_t) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        if started.is_err() && PORTALS4_IS_REFERENCE != 0 {
-            let fresh = self.bind_slot(self.slot_memory(slot))?;
-            Box::leak(mem::replace(&mut self.slots[slot], fresh).piece);
+        match local {
+            Local::Slot { slot, len } => {
+                assert!(len <= self.slot_len);
+                let started = start(self.slots[slot].descriptor, len as _);
+                if started.is_ok() {
+                    self.pending.insert(tag, self.slot_memory(slot));
+                } else if PORTALS4_IS_REFERENCE != 0 {
+                    // A put that fails to connect takes a registration away from its descriptor.
+                    let fresh = self.bind_slot(self.slot_memory(slot))?;
+                    Box::leak(mem::replace(&mut self.slots[slot], fresh).piece);
+                }
+                started
+            }
+            Local::Lent(memory) => {
+                let descriptor = self.bind(memory.get().cast(), memory.get().len(), 0)?;
+                self.lent.insert(tag, descriptor);
+                start(descriptor, memory.get().len() as _)
+            }
         }
-        started
     }
 
     fn slot_memory(&self, slot: usize) -> *mut [u8] {
@@ -404,23 +422,12 @@ impl Interface for Native {
         header: u64,
         tag: u64,
     ) -> Result<(), Failure> {
-        assert!(len <= self.slot_len);
+        let (id, portal, bits) = (id_of(Some(target.process)), target.portal.0.into(), target.bits);
+        let (ack, user) = (PTL_ACK_REQ as _, pointer(tag));
         // SAFETY: the range is inside the slot, which stays for as long as its descriptor.
-        let started = unsafe {
-            call!(PtlPut(
-                self.slots[slot].descriptor,
-                0,
-                len as _,
-                PTL_ACK_REQ as _,
-                id_of(Some(target.process)),
-                target.portal.0.into(),
-                target.bits,
-                0,
-                pointer(tag),
-                header
-            ))
-        };
-        self.mend_slot_after(slot, started)
+        self.start_on(Local::Slot { slot, len }, tag, |descriptor, len| unsafe {
+            call!(PtlPut(descriptor, 0, len, ack, id, portal, bits, 0, user, header))
+        })
     }
 
     fn get(
@@ -472,6 +479,7 @@ impl Interface for Native {
                 failure if failure == PTL_NI_DROPPED as u32 => Fate::Refused,
                 _ => Fate::Failed,
             };
+            self.pending.remove(&tag);
             if let Some(descriptor) = self.lent.remove(&tag) {
                 // SAFETY: its one operation has ended.
                 unsafe { call!(PtlMDRelease(descriptor)) }?;
@@ -486,15 +494,20 @@ impl Drop for Native {
     /// Whatever the library still uses is leaked, so that it never reaches freed memory.
     fn drop(&mut self) {
         let slots = self.slots.iter().chain(self.retired.iter().map(|(slot, _)| slot));
-        let descriptors = slots.map(|slot| &slot.descriptor).chain(self.lent.values());
-        // SAFETY: each handle is ours, and is not used again.
+        // Releasing a descriptor in use is forbidden, and only the reference is known to refuse it.
+        let is_idle = |slot: &&Slot| {
+            !self.pending.values().any(|&memory| ptr::addr_eq(memory, slot.piece.iov_base))
+        };
+        let descriptors =
+            slots.filter(is_idle).map(|slot| &slot.descriptor).chain(self.lent.values());
+        // SAFETY: each handle is ours, and is not used again. No loan outlasts the endpoint.
         unsafe {
             let busy_portals = (self.portals.iter())
                 .filter(|portal| call!(PtlPTFree(self.card.handle.0, portal.0.into())).is_err())
                 .count();
             let busy_descriptors =
                 descriptors.filter(|&&descriptor| call!(PtlMDRelease(descriptor)).is_err()).count();
-            if busy_portals + busy_descriptors == 0 {
+            if busy_portals + busy_descriptors + self.pending.len() == 0 {
                 self.queues.iter().for_each(|&queue| _ = PtlEQFree(queue));
             } else {
                 mem::forget((self.memory.take(), mem::take(&mut self.slots)));

@@ -10,29 +10,6 @@ use crate::interface::{Failure, Interface, Target};
 use crate::memory::Arena;
 use crate::remote::{Local, OLD_VALUE, RemoteAccess};
 
-impl Native {
-    /// Starts an operation on a descriptor of `local`, and its length.
-    fn start_on(
-        &mut self,
-        local: Local,
-        tag: u64,
-        start: impl FnOnce(ptl_handle_md_t, ptl_size_t) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        match local {
-            Local::Slot { slot, len } => {
-                assert!(len <= self.slot_len);
-                let started = start(self.slots[slot].descriptor, len as _);
-                self.mend_slot_after(slot, started)
-            }
-            Local::Lent(memory) => {
-                let descriptor = self.bind(memory.get().cast(), memory.get().len(), 0)?;
-                self.lent.insert(tag, descriptor);
-                start(descriptor, memory.get().len() as _)
-            }
-        }
-    }
-}
-
 /// The operation, and the type that it takes the word for.
 fn translate(atomic: Atomic) -> (ptl_op_t, ptl_datatype_t) {
     let (signed, unsigned) = match atomic.is_wide {
