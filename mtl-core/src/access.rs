@@ -38,6 +38,18 @@ pub enum Access {
     Atomic(Atomic, RecvBuf),
 }
 
+impl Access {
+    /// The local memory, if it is contiguous and not empty.
+    #[inline]
+    pub fn memory(&self) -> Option<*mut [u8]> {
+        let memory = match self {
+            Self::Put(data) => data.contiguous(data.len()),
+            Self::Get(buffer) | Self::Atomic(_, buffer) => buffer.contiguous(buffer.capacity()),
+        };
+        memory.filter(|memory| !memory.is_empty())
+    }
+}
+
 /// What an [`Atomic`] makes of a word and its operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]

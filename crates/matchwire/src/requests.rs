@@ -94,8 +94,11 @@ impl Requests {
     }
 
     /// Drives the endpoint one step. Returns whether it had anything to do.
+    ///
+    /// It can run the user's destructors and loggers. C's ABI makes their panics abort, since
+    /// unwinding would end the borrows of buffers that the endpoint still has.
     #[inline]
-    pub fn progress(&mut self) -> bool {
+    pub extern "C" fn progress(&mut self) -> bool {
         let progress = match &mut self.rma {
             None => self.endpoint.progress(),
             Some(rma) => progress_with(rma, &mut self.endpoint),
@@ -181,7 +184,8 @@ impl Requests {
 
 #[cold]
 fn new_rma(me: Peer) -> Box<Rma> {
-    Box::new(Rma::new(me))
+    // SAFETY: a job has one endpoint, and gives no other request a token of this service's.
+    Box::new(unsafe { Rma::new(me) })
 }
 
 #[inline(never)]

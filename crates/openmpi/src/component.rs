@@ -16,7 +16,7 @@ const PML_PRIORITY: c_int = 101;
 #[repr(transparent)]
 pub struct Lent<T>(UnsafeCell<T>);
 
-// SAFETY: it is used only while `MPI_Init` runs, which is on one thread.
+// SAFETY: it is written only while `MPI_Init` runs, which is on one thread.
 unsafe impl<T> Sync for Lent<T> {}
 
 const fn text<const N: usize>(text: &str) -> [c_char; N] {

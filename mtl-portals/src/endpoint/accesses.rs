@@ -46,13 +46,6 @@ impl Accesses {
     }
 }
 
-fn memory_of(access: &Access) -> Option<*mut [u8]> {
-    match access {
-        Access::Put(data) => data.contiguous(data.len()),
-        Access::Get(buffer) | Access::Atomic(_, buffer) => buffer.contiguous(buffer.capacity()),
-    }
-}
-
 impl<I: Interface> Endpoint<I> {
     pub(super) fn start_access(
         &mut self,
@@ -61,7 +54,7 @@ impl<I: Interface> Endpoint<I> {
         access: Access,
         token: Token,
     ) -> Option<Result<Started>> {
-        let len = memory_of(&access)?.len();
+        let len = access.memory()?.len();
         match self.catch_up().and_then(|()| self.peers.alive(peer).map(|state| state.met)) {
             Err(error) => return Some(Err(error)),
             // Its goodbye is what keeps us from sending to a process that has ended.
@@ -117,7 +110,7 @@ impl<I: Interface> Endpoint<I> {
         let Pending { ref access, target, status: Status { peer, len, .. }, moved, .. } =
             self.accesses.pending[slot];
         let len = (len - moved).min(self.limits.message_len).min(windows::longest_for(target.key));
-        let start = memory_of(access).expect("it is contiguous").cast::<u8>().wrapping_add(moved);
+        let start = access.memory().expect("it is contiguous").cast::<u8>().wrapping_add(moved);
         let (is_short, is_put) = (len <= self.limits.slot_len, matches!(access, Access::Put(_)));
         let atomic = if let Access::Atomic(atomic, _) = *access { Some(atomic) } else { None };
         let offset = (target.address as usize).wrapping_add(moved);

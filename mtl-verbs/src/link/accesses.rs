@@ -72,11 +72,7 @@ impl Accesses {
 impl Traffic {
     /// As `Link::access`.
     pub fn access(&mut self, peer: Peer, target: Remote, access: Access, id: usize) -> bool {
-        let memory = match &access {
-            Access::Put(data) => data.contiguous(data.len()),
-            Access::Get(buffer) | Access::Atomic(_, buffer) => buffer.contiguous(buffer.capacity()),
-        };
-        let Some(memory) = memory else { return false };
+        let Some(memory) = access.memory() else { return false };
         if let Standing::Ourselves = self.neighbour(peer).standing {
             // The device is polled only when nothing waits, so others would starve without this.
             self.take_completions();

@@ -48,15 +48,10 @@ impl Windows {
             .map(|_| ptr::with_exposed_provenance_mut::<u8>(start))
             .ok_or_else(|| io::Error::other("it is outside every window"))
         };
+        let local = access.memory().expect("the buffer is contiguous");
         let (from, to, len) = match access {
-            Access::Put(ref data) => {
-                let source = data.contiguous(data.len()).expect("the buffer is contiguous");
-                (source.cast(), place(source.len())?, source.len())
-            }
-            Access::Get(ref buffer) => {
-                let sink = buffer.contiguous(buffer.capacity()).expect("the buffer is contiguous");
-                (place(sink.len())?, sink.cast(), sink.len())
-            }
+            Access::Put(_) => (local.cast(), place(local.len())?, local.len()),
+            Access::Get(_) => (place(local.len())?, local.cast(), local.len()),
             Access::Atomic(atomic, mut buffer) => {
                 let loopback = self
                     .loopback

@@ -34,7 +34,8 @@ impl Area {
 
 impl Endpoint<'_> {
     pub fn rma<T>(&mut self, call: impl FnOnce(&mut Rma, &mut dyn Mtl) -> T) -> T {
-        let rma = self.rma.get_or_insert_with(|| Rma::new(self.me));
+        // SAFETY: there is one endpoint, and the ledger's tokens are no service's.
+        let rma = self.rma.get_or_insert_with(|| unsafe { Rma::new(self.me) });
         call(rma, self.mtl.as_deref_mut().expect("the endpoint is open"))
     }
 

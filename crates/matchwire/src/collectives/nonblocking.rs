@@ -3,7 +3,8 @@
 //! Their handles own the buffers. One that is forgotten leaks them, and one that is dropped in
 //! flight leaves them with the job, so safe code can never reach or free a buffer in flight.
 
-use std::{mem, ptr};
+use std::mem::{self, ManuallyDrop};
+use std::ptr;
 
 use bytemuck::Pod;
 use matchwire_collectives::{Error, Prepared};
@@ -101,14 +102,22 @@ impl<T: Pod + Send, S: Sharing> Pending<'_, T, S> {
 
     #[inline]
     fn land(&mut self) -> Result<()> {
-        self.flight.take().map_or(Ok(()), |flight| self.job.land(flight))
+        let Some(Flight::Pending(slot)) = self.flight else {
+            return self.flight.take().map_or(Ok(()), |flight| self.job.land(flight));
+        };
+        // It stays in flight until it has landed, in case the wait panics.
+        let result = self.job.land(Flight::Pending(slot));
+        self.flight = None;
+        result
     }
 }
 
 impl<T: Pod + Send, S: Sharing> Drop for Pending<'_, T, S> {
     fn drop(&mut self) {
         if let Some(Flight::Pending(slot)) = self.flight {
-            self.job.lock().requests.collectives.abandon(slot, mem::take(&mut self.buffers));
+            // Locking panics inside a user's operation, and must then leak them.
+            let buffers = ManuallyDrop::new(mem::take(&mut self.buffers));
+            self.job.lock().requests.collectives.abandon(slot, ManuallyDrop::into_inner(buffers));
         }
     }
 }

@@ -250,7 +250,7 @@ impl<'job, S: Sharing> OneSided<'job, S> {
                 if let Some(value) = check(rma, endpoint) {
                     return Some(Ok(value));
                 }
-                polls += 1;
+                polls = polls.wrapping_add(1);
                 let peer = from.filter(|_| polls.is_multiple_of(POLLS_PER_CHECK))?;
                 let error = Rma::check_alive(endpoint, peer).err()?;
                 // What it sent before it died may still be waiting.

@@ -145,7 +145,12 @@ impl Partners {
 
 impl Rma {
     /// For the process that its peers number `me`.
-    pub fn new(me: Peer) -> Self {
+    ///
+    /// # Safety
+    ///
+    /// It must always be given the same endpoint, on which no other request may have a token of
+    /// [`Service::OneSided`].
+    pub unsafe fn new(me: Peer) -> Self {
         Self {
             me,
             regions: Table::new(0),
