@@ -38,6 +38,16 @@ static void nothing_and_empty_pieces(void) {
     MPI_Type_free(&pieces);
 }
 
+static void too_long_to_count(void) {
+    MPI_Datatype gibibyte, repeated;
+    MPI_Type_contiguous(1 << 30, MPI_BYTE, &gibibyte);
+    MPI_Type_create_hvector(1 << 30, 1, 0, gibibyte, &repeated);
+    MPI_Type_commit(&repeated);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK(MPI_Send(out, 1000, repeated, other, 0, WORLD) != MPI_SUCCESS);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
 /* All are in flight at once, on both sides, and then unexpected. */
 static void many_keep_their_order(void) {
     static MPI_Request sends[PAST_16_BITS];
@@ -190,6 +200,7 @@ int main(int argc, char **argv) {
     floods_stay_within_the_budget();
     timer_signals();
     nothing_and_empty_pieces();
+    too_long_to_count();
     many_keep_their_order();
     forks_and_new_mappings();
     the_last_send_arrives();

@@ -52,6 +52,17 @@ pub mod start {
     };
 }
 
+/// Runs the examples in the manual.
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../../../docs/one-sided.md")]
+    struct OneSided;
+    #[doc = include_str!("../../../docs/collectives.md")]
+    struct Collectives;
+    #[doc = include_str!("../../../docs/exchange.md")]
+    struct Exchange;
+}

@@ -141,6 +141,9 @@ impl Transport {
             Memory::Typed { base, datatype, count } => {
                 // SAFETY: we hold the transport, and MPI has checked the type.
                 let plan = unsafe { datatype.plan() }.map_err(refuse)?;
+                if plan.size().checked_mul(count).is_none_or(|len| len > isize::MAX as usize) {
+                    return Err(refuse(LayoutError::Overflow));
+                }
                 Buffer { base, count, plan: Some(plan) }
             }
         })

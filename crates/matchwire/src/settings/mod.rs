@@ -248,5 +248,10 @@ mod tests {
         assert_eq!(Settings::default().shm.eager_limit, ShmConfig::default().eager_limit);
         assert_eq!(format!("{:?}", Settings::default().tcp), format!("{:?}", TcpConfig::default()));
         assert_eq!(Settings::default().portals, PortalsConfig::default());
+        #[cfg(feature = "verbs")]
+        assert_eq!(
+            format!("{:?}", Settings::default().verbs),
+            format!("{:?}", VerbsConfig::default())
+        );
     }
 }

@@ -29,13 +29,14 @@ impl Convertor {
 impl Datatype {
     #[inline]
     pub fn memory(&self, base: *mut u8, count: usize) -> Memory<'_> {
-        let len = self.size * count;
         let is_one_run =
             self.flags & TYPE_CONTIGUOUS != 0 && (self.flags & TYPE_NO_GAPS != 0 || count == 1);
-        if is_one_run || len == 0 {
-            return Memory::Contiguous { start: base.wrapping_offset(self.true_lower_bound), len };
+        match self.size.checked_mul(count) {
+            Some(len) if is_one_run || len == 0 => {
+                Memory::Contiguous { start: base.wrapping_offset(self.true_lower_bound), len }
+            }
+            _ => Memory::Typed { base, datatype: self, count },
         }
-        Memory::Typed { base, datatype: self, count }
     }
 
     /// The layout of a committed type that is not empty.

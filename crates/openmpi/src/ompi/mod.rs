@@ -6,6 +6,7 @@ mod communicators;
 mod datatypes;
 #[cfg(test)]
 mod headers;
+mod identity;
 mod library;
 mod modules;
 mod objects;

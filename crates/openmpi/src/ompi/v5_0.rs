@@ -6,7 +6,8 @@ use libloading::os::unix::Library;
 use matchwire_launch::PmixStore;
 
 use super::abi::{ProcName, SUCCESS};
-use super::library::{class_size, find};
+use super::identity::class_size;
+use super::library::find;
 use super::modules::Component;
 use super::series::{ADDRESS_KEY, CommunicatorFields, Modex, PmlLayout, Series};
 

@@ -3,14 +3,13 @@
 #![allow(clippy::unnecessary_cast, reason = "each vendor gives the constants other types")]
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{io, mem, ptr};
 
 use hashbrown::HashMap;
 use portals4_sys::*;
 
+use self::card::Card;
 use crate::interface::{
     Event, Failure, Fate, Interface, Limits, Loan, Portal, Process, Put, Queue, Role, Selector,
     Target,
@@ -19,11 +18,6 @@ use crate::memory::Arena;
 use crate::remote::{ATOMIC_SLOT_LEN, Local, RemoteAccess};
 use crate::{Endpoint, PortalsConfig};
 
-/// What is asked for, of entries and of unexpected headers.
-const GENEROUS: c_int = 32_768;
-/// What is asked for, of memory descriptors: one for each slot, and one for each get.
-const DESCRIPTORS: c_int = 8192;
-
 /// Makes a call that returns a status, and names it if it fails.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
@@ -31,6 +25,7 @@ macro_rules! call {
     };
 }
 
+mod card;
 mod remote;
 
 fn check(function: &str, status: c_int) -> Result<(), Failure> {
@@ -61,56 +56,6 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
-/// The process's network interface. It is never finalized: the reference would wait there until
-/// every peer had done the same.
-struct Card {
-    handle: Handle<ptl_handle_ni_t>,
-    limits: ptl_ni_limits_t,
-    process: Process,
-    user: ptl_uid_t,
-    /// Another endpoint's append could be given the handle that we are about to unlink.
-    is_taken: AtomicBool,
-}
-
-impl Card {
-    fn open() -> Result<Self, Failure> {
-        let wanted = ptl_ni_limits_t {
-            max_entries: GENEROUS,
-            max_unexpected_headers: GENEROUS,
-            max_list_size: GENEROUS,
-            max_mds: DESCRIPTORS,
-            max_eqs: 64,
-            max_cts: 64,
-            max_pt_index: 255,
-            max_iovecs: 1024,
-            max_msg_size: 1 << 30,
-            max_atomic_size: 8,
-            max_fetch_atomic_size: 8,
-            // Without it the reference registers the memory of each entry, and never lets it go.
-            features: PTL_TARGET_BIND_INACCESSIBLE as _,
-            ..Default::default()
-        };
-        let options = (PTL_NI_MATCHING | PTL_NI_PHYSICAL) as _;
-        let (mut handle, mut limits, mut id, mut user) = Default::default();
-        // SAFETY: it runs once, and every pointer is to a local of the right type.
-        unsafe {
-            call!(PtlInit())?;
-            call!(PtlNIInit(
-                PTL_IFACE_DEFAULT as _,
-                options,
-                PTL_PID_ANY as _,
-                &wanted,
-                &mut limits,
-                &mut handle
-            ))?;
-            call!(PtlGetPhysId(handle, &mut id))?;
-            call!(PtlGetUid(handle, &mut user))?;
-        }
-        let (handle, process) = (Handle(handle), process_of(id));
-        Ok(Self { handle, limits, process, user, is_taken: AtomicBool::new(false) })
-    }
-}
-
 fn process_of(id: ptl_process_t) -> Process {
     // SAFETY: the interface is physically addressed.
     let physical = unsafe { id.phys };
@@ -134,7 +79,6 @@ struct Slot {
 /// One endpoint's use of the installed Portals 4 library. A process has one at a time.
 pub struct Native {
     card: &'static Card,
-
     /// Each [`Queue`], and then one for the ends of our own puts and gets.
     queues: Vec<ptl_handle_eq_t>,
     portals: Vec<Portal>,
@@ -166,21 +110,10 @@ impl Endpoint<Native> {
 
 impl Native {
     fn open(config: &PortalsConfig) -> Result<Self, Failure> {
-        static CARD: OnceLock<Result<Card, Failure>> = OnceLock::new();
-        let card = CARD.get_or_init(Card::open).as_ref().map_err(|failure| {
-            let advice = match PORTALS4_IS_REFERENCE {
-                0 => "",
-                _ => "; PTL_IFACE_NAME must name the network interface of an RDMA device",
-            };
-            Failure::Other(format!("{failure}{advice}"))
-        })?;
-        if card.is_taken.swap(true, Ordering::Acquire) {
-            return Err(Failure::Other("this process already has a Portals endpoint".into()));
-        }
+        let card = Card::take()?;
         let slots = config.in_flight.min(card.limits.max_mds as usize / 2).max(1);
         let mut native = Self {
             card,
-
             queues: Vec::new(),
             portals: Vec::new(),
             memory: None,
@@ -514,6 +447,6 @@ impl Drop for Native {
                 mem::forget(mem::take(&mut self.retired));
             }
         }
-        self.card.is_taken.store(false, Ordering::Release);
+        self.card.give_back();
     }
 }
