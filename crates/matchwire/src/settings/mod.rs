@@ -14,6 +14,7 @@ use mtl_verbs::VerbsConfig;
 use tracing_subscriber::filter::Targets;
 
 pub use self::table::TABLE;
+pub use self::values::duration as parse_duration;
 use crate::Backend;
 
 const PREFIX: &str = "MATCHWIRE_";

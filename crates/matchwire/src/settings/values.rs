@@ -65,6 +65,7 @@ pub fn count(text: &str, most: usize) -> Result<usize, String> {
     count.ok_or_else(|| format!("a number from 1 to {most}"))
 }
 
+/// Reads a time as the settings do. An error says what would have been understood.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
