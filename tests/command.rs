@@ -16,6 +16,25 @@ fn the_transport_conforms() {
 }
 
 #[test]
+fn a_short_soak_passes() {
+    for (backend, ranks, time) in [("shm", "2", &["2"][..]), ("tcp", "3", &["2000", "ms"])] {
+        let mut soak = matchwire(&["conformance", "-n", ranks, "--seed", "5", "--soak"]);
+        let ran = soak.args(time).env("MATCHWIRE_BACKEND", backend).run();
+        ran.exits(0).prints("rank 1: ").require(ran.stdout.ends_with(" 0 failed\n"), "a count");
+    }
+    matchwire(&["conformance", "--soak", "soon"]).run().fails().complains("such as 30, 30s");
+}
+
+#[test]
+fn a_soak_that_fails_says_how_to_replay_it() {
+    let mut soak = matchwire(&["conformance", "-n", "1", "--soak", "1 min", "--seed", "5"]);
+    let ran = soak.env("MATCHWIRE_BACKEND", "tcp").env("MATCHWIRE_TCP_INCLUDE", "no, such").run();
+    let settings = "MATCHWIRE_BACKEND=tcp MATCHWIRE_TCP_INCLUDE='no, such'";
+    ran.fails().complains(&format!("to replay it: {settings} "));
+    ran.complains("/matchwire conformance -n 1 --soak 60 --seed 5\n");
+}
+
+#[test]
 fn messages_past_four_gibibytes_arrive_whole() {
     matchwire(&["conformance", "-n", "2", "--full", "past_4_gib"])
         .run()

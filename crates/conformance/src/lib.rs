@@ -22,6 +22,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! [`soak()`] keeps one endpoint under seeded traffic for as long as is asked.
+//!
 //! The suite needs the process to itself: cases measure its memory, fork it and take `SIGALRM`.
 //! A case fails by panicking, so where panics abort, the first failure ends the job.
 
@@ -32,8 +34,10 @@ mod meeting;
 mod memory;
 mod os;
 mod report;
+mod soak;
 mod suite;
 mod watchdog;
 
 pub use report::{Failure, Report};
+pub use soak::{Soak, Soaked, soak};
 pub use suite::{Error, Options, Setup, run};

@@ -23,6 +23,16 @@ pub fn resident_bytes() -> usize {
     pages.expect("the second field counts resident pages") * page_len()
 }
 
+/// As [`resident_bytes`], once the allocator has given back what is free.
+pub fn retained_bytes() -> usize {
+    // SAFETY: it releases only pages that no allocation has.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    resident_bytes()
+}
+
 /// Unmaps the whole pages inside `bytes`, and maps zeroed ones at the same addresses.
 pub fn replace_pages(bytes: &mut [u8]) {
     let page_len = page_len();

@@ -44,7 +44,7 @@ pub struct Setup {
     pub unexpected_budget: usize,
 }
 
-/// Why the suite could not run. A case that fails is in the [`Report`] instead.
+/// Why the suite could not run, or a soak failed. A case that fails is in the [`Report`] instead.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -54,6 +54,16 @@ pub enum Error {
     /// The filter matches only cases that [`Options::full`] adds.
     #[error("the conformance cases with {0:?} in their names are only part of a full run")]
     NeedsFull(String),
+    /// A soak found a fault.
+    #[error("the soak failed on rank {rank}: {cause}\nto replay it: {replay}")]
+    Soak {
+        /// The rank that has it, or that saw it.
+        rank: u32,
+        /// What was seen.
+        cause: String,
+        /// [`Soak::replay`](crate::Soak::replay).
+        replay: String,
+    },
     /// The ranks could not reach each other.
     #[error(transparent)]
     Bootstrap(#[from] BootstrapError),
@@ -132,7 +142,7 @@ fn play(case: &Case, mut endpoint: Endpoint<'_>) {
 }
 
 /// What a panic said, unless it only followed from another rank's failure.
-fn cause(panic: Box<dyn Any + Send>) -> Option<String> {
+pub(crate) fn cause(panic: Box<dyn Any + Send>) -> Option<String> {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked");
     (!panic.is::<Abandoned>()).then(|| text.into())

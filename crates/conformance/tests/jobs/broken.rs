@@ -1,7 +1,8 @@
 //! A back end with one fault put in, for the suite to find.
 
 use std::task::Poll;
-use std::thread;
+use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 use mtl_core::{
     Cancel, Completion, MatchBits, Message, Mtl, Pattern, Peer, Progress, RecvBuf, RequestId,
@@ -18,6 +19,8 @@ pub struct Broken<M> {
     pub delayed: Option<(Peer, MatchBits, SendBuf)>,
     /// What "double" reports again.
     pub repeated: Option<Completion>,
+    /// When "leak" last did.
+    pub leaked_at: Instant,
 }
 
 impl<M: Mtl> Mtl for Broken<M> {
@@ -38,6 +41,24 @@ impl<M: Mtl> Mtl for Broken<M> {
             ("reorder", 1000) if self.delayed.is_none() => {
                 self.delayed = Some((to, bits, data.try_to_owned().unwrap()));
                 done
+            }
+            ("duplicate", 1000) => {
+                let copy = data.try_to_owned().unwrap();
+                let _ = self.inner.isend(to, bits, copy, SendMode::Standard, UNREPORTED)?;
+                self.inner.isend(to, bits, data, mode, token)
+            }
+            ("flip", 1000) => {
+                let mut bytes = vec![0; 1000];
+                data.piece(0..1000).copy_to(&mut bytes);
+                bytes[777] ^= 1;
+                self.inner.isend(to, bits, bytes.into(), mode, token)
+            }
+            ("leak", _) => {
+                if self.leaked_at.elapsed() > Duration::from_millis(20) {
+                    self.leaked_at = Instant::now();
+                    hint::black_box(vec![1_u8; 1 << 20].leak());
+                }
+                self.inner.isend(to, bits, data, mode, token)
             }
             ("never-synchronous", _) => self.inner.isend(to, bits, data, SendMode::Standard, token),
             _ => {

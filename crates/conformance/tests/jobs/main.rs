@@ -7,9 +7,9 @@ mod broken;
 use std::env;
 use std::error::Error;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use matchwire_conformance::{Options, Setup};
+use matchwire_conformance::{Options, Setup, Soak};
 use matchwire_launch::Launch;
 use mtl_core::{Engine, EngineConfig};
 use mtl_shm::{ShmConfig, ShmLink};
@@ -34,6 +34,8 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             faults_are_found();
             a_call_that_never_returns_is_named();
             filters_choose_cases();
+            a_soak_passes_on_any_number_of_ranks();
+            a_soak_finds_faults();
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -51,11 +53,17 @@ fn be_a_rank(fault: &str, filter: &str) -> Result<(), Box<dyn Error>> {
         let link = ShmLink::open(ShmConfig::default())?;
         let inner = Engine::new(link, EngineConfig { unexpected_budget, expected_peers: ranks });
         let fault = if is_last { fault.into() } else { String::new() };
-        Ok(Broken { inner, fault, delayed: None, repeated: None })
+        Ok(Broken { inner, fault, delayed: None, repeated: None, leaked_at: Instant::now() })
     };
     let mut options = Options { filter: Some(filter.into()), ..Options::default() };
-    if ["drop", "stick"].contains(&fault) {
+    if ["drop", "stick"].contains(&fault) || fault == "reorder" && filter.starts_with("soak") {
         options.timeout = Duration::from_secs(1);
+    }
+    if let Some(seconds) = filter.strip_prefix("soak ") {
+        let time = Duration::from_secs_f64(seconds.parse()?);
+        let soak = Soak { timeout: options.timeout, ..Soak::new(time, 7) };
+        matchwire_conformance::soak(&mut *bootstrap, open, &soak).map_err(|it| it.to_string())?;
+        return Ok(());
     }
     match matchwire_conformance::run(&mut *bootstrap, open, &options) {
         Ok(report) => eprintln!("success: {}", report.success()),
@@ -117,6 +125,34 @@ fn a_call_that_never_returns_is_named() {
     let job = job(2, "stick", "modes::ready");
     job.require(job.err.contains("watchdog: modes::ready is stuck in a call on rank 1"));
     job.require(job.code == Some(1));
+}
+
+fn a_soak_passes_on_any_number_of_ranks() {
+    for ranks in [1, 2, 3, 7] {
+        let job = job(ranks, "", "soak 0.3");
+        job.require(job.code == Some(0) && job.out.ends_with(" s, 0 failed\n"));
+        job.require(job.out.matches(" MiB at the end\n").count() == ranks);
+    }
+}
+
+fn a_soak_finds_faults() {
+    let disorder = ["out of order", "the wrong message", "arrived twice", "has hung for"];
+    let faults: [(_, _, &[_]); 8] = [
+        ("reorder", "soak 60", &disorder),
+        ("drop", "soak 60", &disorder),
+        ("duplicate", "soak 60", &disorder[..3]),
+        ("flip", "soak 60", &["left: Some(777)"]),
+        ("overrun", "soak 60", &["bytes outside the buffer", "has written to its buffer"]),
+        ("double", "soak 60", &["belongs to no pending request"]),
+        ("stick", "soak 60", &["has hung for 1s", "is stuck in a call on rank 1"]),
+        ("leak", "soak 2", &["on rank 1: its memory grew by more than 12 MiB"]),
+    ];
+    for (fault, soak, causes) in faults {
+        let job = job(2, fault, soak);
+        job.require(job.code == Some(1) && !job.out.contains("0 failed"));
+        job.require(causes.iter().any(|cause| job.err.contains(cause)));
+        job.require(job.err.contains("to replay it: seed 7"));
+    }
 }
 
 fn filters_choose_cases() {
