@@ -93,6 +93,17 @@ impl Collectives {
         self.leave(group.slot);
     }
 
+    /// A group's members, in order.
+    pub fn members(&self, group: &Group) -> impl Iterator<Item = Peer> {
+        self.groups[group.slot].roster.members.iter().map(|member| member.peer)
+    }
+
+    /// Whether a roll call here has found a member lost. If so, a collective that this member
+    /// starts from now on fails on all.
+    pub fn is_broken(&self, group: &Group) -> bool {
+        self.groups[group.slot].roster.lost.get().is_some()
+    }
+
     /// Starts a collective. If it is pending, [`finished`](Self::finished) will report it as `id`.
     /// A call that is wrong here ends with an error on the other members too.
     ///

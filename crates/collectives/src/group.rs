@@ -1,5 +1,6 @@
 //! Groups, and the contexts that keep their messages apart.
 
+use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
 use hashbrown::{HashMap, HashSet};
@@ -33,7 +34,8 @@ impl Group {
 #[derive(Clone, Copy, Debug)]
 pub struct GroupOptions {
     /// A number below 2²³ that no other live group of any member has. With `None`, the default,
-    /// any two peers must make the groups that both are in, in the same order.
+    /// any two peers must make the groups that both are in, in the same order. A group that has
+    /// lost a member can leave messages over, so its number is not to be given again.
     pub context: Option<u32>,
     /// Whether each collective opens with a roll call, in which every member hears from every
     /// other that it is alive and has made the same call. It is on by default, and is free for a
@@ -58,18 +60,20 @@ pub(crate) struct Member {
     pub context: u32,
 }
 
-/// What never changes in a group.
+/// What a collective needs to know of its group.
 pub(crate) struct Roster {
     pub members: Box<[Member]>,
     pub position: usize,
     pub options: GroupOptions,
+    /// The member whose loss has failed a roll call here. Every later one then fails from its start.
+    pub lost: Cell<Option<u32>>,
     fingerprint: u64,
 }
 
 impl Roster {
     /// A number that members who make the same call on the same group agree on.
     pub fn signature(&self, call: impl Hash) -> u32 {
-        (hash((self.fingerprint, call)) >> (u64::BITS - wire::MEMBERS.ilog2())) as u32
+        (hash((self.fingerprint, call)) >> (u64::BITS - wire::SIGNATURES.ilog2())) as u32
     }
 }
 
@@ -113,7 +117,7 @@ impl Contexts {
         };
         let members = peers.iter().map(member).collect();
         let fingerprint = hash((size, options.roll_call.then_some(peers), options.chunk));
-        Ok(Roster { members, position, options, fingerprint })
+        Ok(Roster { members, position, options, lost: Cell::new(None), fingerprint })
     }
 
     pub fn release(&mut self, roster: &Roster) {

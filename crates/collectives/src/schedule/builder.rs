@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::{Area, Span, Step, Transfer};
 use crate::call::Shape;
-use crate::group::{Member, Roster};
-use crate::wire;
+use crate::group::Roster;
 
 const CACHE_LINE: usize = 64;
 
@@ -58,17 +57,17 @@ impl<'a> Builder<'a> {
         start(share)..start(share + 1)
     }
 
-    fn transfer(&self, position: usize, span: Span) -> Transfer {
-        let Member { peer, context } = self.roster.members[position];
-        Transfer { peer, position: position as u32, context: wire::context(context), span }
-    }
-
     pub fn send(&mut self, to: usize, span: Span) {
-        self.steps.push(Step::Send(self.transfer(to, span)));
+        self.steps.push(Step::Send(Transfer::new(self.roster, to, span)));
     }
 
     pub fn receive(&mut self, from: usize, span: Span) {
-        self.steps.push(Step::Receive(self.transfer(from, span)));
+        // A member that withdraws says so once, so a second receive from it would never end.
+        let mut pending = self.steps.iter().rev().take_while(|step| !matches!(step, Step::Wait));
+        debug_assert!(
+            !pending.any(|step| matches!(step, Step::Receive(it) if it.position as usize == from))
+        );
+        self.steps.push(Step::Receive(Transfer::new(self.roster, from, span)));
     }
 
     pub fn wait(&mut self) {

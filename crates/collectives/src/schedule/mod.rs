@@ -16,8 +16,8 @@ use mtl_core::Peer;
 use self::builder::Builder;
 use self::tree::Tree;
 use crate::call::Shape;
-use crate::group::Roster;
-use crate::{Algorithm, Buffers, Error, Kind, Result};
+use crate::group::{Member, Roster};
+use crate::{Algorithm, Buffers, Error, Kind, Result, wire};
 
 /// So many segments are in flight at once: one travels while another is combined.
 pub const TRACKS: usize = 2;
@@ -62,6 +62,13 @@ pub struct Transfer {
     pub span: Span,
 }
 
+impl Transfer {
+    fn new(roster: &Roster, position: usize, span: Span) -> Self {
+        let Member { peer, context } = roster.members[position];
+        Self { peer, position: position as u32, context: wire::context(context), span }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 #[repr(u8)]
 pub enum Step {
@@ -88,6 +95,7 @@ pub struct Schedule {
     pub roll_call: Range<usize>,
     whole: Range<usize>,
     last: Range<usize>,
+    withdrawal: Option<Range<usize>>,
     pub segments: usize,
     /// The bytes from one segment to the next.
     pub stride: usize,
@@ -142,6 +150,7 @@ impl Schedule {
             roll_call,
             whole,
             last,
+            withdrawal: None,
             segments,
             stride,
             signature: roster.signature(Shape { in_place: false, ..shape }),
@@ -155,6 +164,23 @@ impl Schedule {
         let mut builder = Builder::new(roster, shape, 0);
         let roll_call = builder.part(doubling::roll_call);
         Self { steps: builder.steps, roll_call, ..Self::default() }
+    }
+
+    /// The steps of a member that has failed the roll call: it tells every other member, and may
+    /// wait to be told the same by each. They are added only when they are needed.
+    pub fn withdraw(&mut self, roster: &Roster, waits_for_all: bool) -> Range<usize> {
+        let start = self.withdrawal.as_ref().map_or(self.steps.len(), |steps| steps.start);
+        let others = (0..roster.members.len()).filter(|&position| position != roster.position);
+        let others = others.map(|position| Transfer::new(roster, position, Span::EMPTY));
+        self.steps.truncate(start);
+        self.steps.extend(others.clone().map(Step::Send));
+        self.steps.extend(others.filter(|_| waits_for_all).map(Step::Receive));
+        self.steps.push(Step::Wait);
+        self.withdrawal.insert(start..self.steps.len()).clone()
+    }
+
+    pub fn is_withdrawal(&self, step: usize) -> bool {
+        self.withdrawal.as_ref().is_some_and(|steps| steps.contains(&step))
     }
 
     #[inline]

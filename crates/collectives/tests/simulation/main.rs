@@ -4,7 +4,10 @@ mod network;
 
 use bytemuck::bytes_of;
 use datatype::reduce::{Located, LongDouble, Op, Reducer, Type};
-use matchwire_collectives::{Algorithm, Buffers, Call, Error, GroupOptions, Kind, Result};
+use matchwire_collectives::{
+    Algorithm, Buffers, Call, Collectives, Error, GroupOptions, Kind, Result,
+};
+use mtl_core::Peer;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -178,6 +181,32 @@ proptest! {
 }
 
 proptest! {
+    #![proptest_config(config(40))]
+
+    /// More calls than there are sequence numbers, so that they meet what the first left over.
+    #[test]
+    fn a_group_that_has_lost_a_member_fails_for_ever_and_piles_nothing_up(trial in trial(), when in 0..20_usize) {
+        let mut network = trial.network(true);
+        trial.play(&mut network, &sum(), |_| trial.count, Some((0, when)));
+        for call in 0..200 {
+            let results = trial.play(&mut network, &sum(), |at| trial.count + at * (call % 2), Some((0, 0)).filter(|_| call == 0));
+            prop_assert!(results.iter().all(Result::is_err), "{results:?}");
+        }
+        prop_assert!(network.sweep() <= 4 * trial.size * trial.size);
+    }
+}
+
+#[test]
+fn a_group_past_the_limit_is_refused() {
+    let peers: Vec<_> = (0..1 << 21).map(Peer).collect();
+    let error = Collectives::new(Peer(0)).group(&peers, GroupOptions::default()).unwrap_err();
+    assert_eq!(error.to_string(), "group size 2097152 is out of range: it must be below 2097152");
+    let options = GroupOptions { context: Some(1 << 23), ..GroupOptions::default() };
+    let error = Collectives::new(Peer(0)).group(&peers[..1], options).unwrap_err();
+    assert!(error.to_string().starts_with("group context 8388608 is out of range"));
+}
+
+proptest! {
     #![proptest_config(config(1500))]
 
     #[test]
@@ -195,8 +224,36 @@ proptest! {
         when in prop_oneof![Just(0), 0..100_usize, 0..2000_usize],
     ) {
         let death = Some((victim % trial.size, when));
-        let results = trial.play(&mut trial.network(true), &sum(), |_| trial.count, death);
+        let mut network = trial.network(true);
+        let results = trial.play(&mut network, &sum(), |_| trial.count, death);
         prop_assert!(when > 0 || results.iter().all(Result::is_err), "{results:?}");
+        let name = format!("{} ", network.peer(victim % trial.size));
+        prop_assert!(results.iter().filter_map(|it| it.as_ref().err()).all(|it| it.to_string().starts_with(&name)));
+    }
+
+    #[test]
+    fn a_death_among_members_that_disagree_fails_all(
+        trial in trial(),
+        (victim, odd) in (0..9_usize, 0..9_usize),
+        more in select(&[1, 3000][..]),
+        when in prop_oneof![Just(0), 0..100_usize],
+    ) {
+        prop_assume!(trial.size > 1 && trial.kind != Kind::Barrier);
+        let count_of = |at| trial.count + if at == odd % trial.size { more } else { 0 };
+        let death = Some((victim % trial.size, when));
+        let results = trial.play(&mut trial.network(true), &sum(), count_of, death);
+        prop_assert!(results.iter().all(Result::is_err), "{results:?}");
+    }
+
+    #[test]
+    fn a_panic_among_members_that_disagree_fails_all(trial in trial(), more in select(&[1, 3000][..])) {
+        prop_assume!(trial.size > 1);
+        let trial = Trial { kind: Kind::Allreduce, count: trial.count + 1, ..trial };
+        let mut network = trial.network(true);
+        let panics = Reducer::custom(|_: u32, _| std::panic::resume_unwind(Box::new(())));
+        let count_of = |at| trial.count + if at < trial.size / 2 { 0 } else { more };
+        prop_assert!(trial.play(&mut network, &panics, count_of, None).iter().all(Result::is_err));
+        trial.succeeds(&mut network, &sum());
     }
 
     #[test]

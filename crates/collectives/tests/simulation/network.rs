@@ -145,12 +145,27 @@ impl Network {
                 break;
             }
         }
-        self.members.iter_mut().map(Member::conclude).collect()
+        let is_whole = !self.members.iter().any(|member| member.is_dead);
+        self.members.iter_mut().map(|member| member.conclude(is_whole)).collect()
+    }
+
+    /// Takes the messages that the survivors have not received, and counts them.
+    pub fn sweep(&mut self) -> usize {
+        let anything = Pattern::new(Service::Collectives.bits(0), MatchBits::RUNTIME);
+        let count = |member: &mut Member| {
+            while member.engine.progress() != Progress::Idle {}
+            std::iter::from_fn(|| member.engine.improbe(anything).unwrap()).count()
+        };
+        self.members.iter_mut().filter(|member| !member.is_dead).map(count).sum()
+    }
+
+    pub fn peer(&self, position: usize) -> Peer {
+        Peer((self.members.len() - 1 - position) as u32)
     }
 
     fn kill(&mut self, position: usize) {
         self.members[position].is_dead = true;
-        let peer = Peer((self.members.len() - 1 - position) as u32);
+        let peer = self.peer(position);
         for inbox in self.inboxes.borrow_mut().iter_mut() {
             inbox.push_back((peer, vec![], vec![]));
         }
@@ -158,12 +173,14 @@ impl Network {
 }
 
 impl Member {
-    fn conclude(&mut self) -> Option<Result<()>> {
+    /// Only a death may leave messages over, and only empty ones.
+    fn conclude(&mut self, is_whole: bool) -> Option<Result<()>> {
         let Some(Poll::Ready(result)) = self.result.take().filter(|_| !self.is_dead) else {
             return None;
         };
         let anything = Pattern::new(Service::Collectives.bits(0), MatchBits::RUNTIME);
-        assert_eq!(self.engine.iprobe(anything), Ok(None), "a message was left over");
+        let left_over = self.engine.iprobe(anything).unwrap().filter(|it| is_whole || it.len > 0);
+        assert_eq!(left_over, None, "a message was left over");
         assert!(!matches!(self.engine.progress(), Progress::Completed(_)), "a request was too");
         Some(result)
     }

@@ -29,4 +29,4 @@ pub use matchwire_collectives::{Algorithm, Error, GroupOptions, Kind};
 pub use self::collective::{Collective, Custom, Operation};
 pub use self::group::Group;
 pub(crate) use self::ledger::Ledger;
-pub use self::nonblocking::{Owned, Pending, Persistent};
+pub use self::nonblocking::{Failed, Owned, Pending, Persistent};

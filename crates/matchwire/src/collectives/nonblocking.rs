@@ -3,7 +3,7 @@
 //! Their handles own the buffers. One that is forgotten leaks them, and one that is dropped in
 //! flight leaves them with the job, so safe code can never reach or free a buffer in flight.
 
-use std::{mem, ptr};
+use std::{fmt, mem, ptr};
 
 use bytemuck::Pod;
 use matchwire_collectives::{Error, Prepared};
@@ -47,6 +47,34 @@ impl<T> Default for Owned<T> {
         Self::in_place(Vec::new())
     }
 }
+
+/// A nonblocking collective that has failed. `?` makes the error of it.
+pub struct Failed<T> {
+    /// Why it failed.
+    pub error: crate::Error,
+    /// A separate input is as it was, and the output is unspecified.
+    pub buffers: Owned<T>,
+}
+
+impl<T> From<Failed<T>> for crate::Error {
+    fn from(failed: Failed<T>) -> Self {
+        failed.error
+    }
+}
+
+impl<T> fmt::Display for Failed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<T> fmt::Debug for Failed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<T> std::error::Error for Failed<T> {}
 
 impl<'job, S: Sharing> Group<'job, S> {
     /// Starts a collective, which advances whenever this rank waits or tests on the job. If it has
@@ -93,10 +121,13 @@ impl<T: Pod + Send, S: Sharing> Pending<'_, T, S> {
         self.job.lock().requests.test(|requests| requests.collectives.has_ended(slot))
     }
 
-    /// Waits for the end, and gives the buffers back.
-    pub fn wait(mut self) -> Result<Owned<T>> {
-        self.land()?;
-        Ok(mem::take(&mut self.buffers))
+    /// Waits for the end, and gives the buffers back, with an error too.
+    pub fn wait(mut self) -> std::result::Result<Owned<T>, Failed<T>> {
+        let (result, buffers) = (self.land(), mem::take(&mut self.buffers));
+        match result {
+            Ok(()) => Ok(buffers),
+            Err(error) => Err(Failed { error, buffers }),
+        }
     }
 
     #[inline]

@@ -1,8 +1,6 @@
 //! Runs one schedule on an endpoint.
-//!
-//! A member that has failed still takes every step, but computes nothing and sends the bad news in
-//! place of data. So nobody waits for it in vain, no message is left over, and the news reaches all
-//! whose results depend on it.
+
+mod failure;
 
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
@@ -10,11 +8,12 @@ use std::panic::{self, AssertUnwindSafe};
 use datatype::reduce::Reducer;
 use mtl_core::{Mtl, Pattern, RecvBuf, SendBuf, SendMode, Service, Started, Status, Token};
 
+use self::failure::Failure;
 use crate::group::Roster;
 use crate::schedule::{Schedule, Span, Step, TRACKS, Transfer};
 use crate::scratch::Scratch;
 use crate::wire::{self, Note};
-use crate::{Buffers, Error, Result};
+use crate::{Buffers, Result};
 
 /// What a token says: which run, track and step a request belongs to.
 #[derive(Clone, Copy)]
@@ -47,6 +46,8 @@ impl Origin {
 struct Track {
     steps: Range<usize>,
     segment: usize,
+    /// The segment that follows these steps.
+    next: usize,
     pending: usize,
 }
 
@@ -58,12 +59,6 @@ impl Bases {
     fn of(&self, span: Span) -> *mut u8 {
         self.0[span.area as usize].wrapping_add(span.offset)
     }
-}
-
-/// Why a collective has failed here, and what the others are told.
-struct Failure {
-    note: Note,
-    error: Error,
 }
 
 /// How a collective ended, in one word: moving a `Result` through memory stalls the processor.
@@ -114,8 +109,11 @@ impl Executor {
     /// scratch memory and the reducer must be those that the schedule was made for.
     #[inline]
     pub unsafe fn begin<M: Mtl + ?Sized>(&mut self, mtl: &mut M, roster: &Roster) -> bool {
-        self.tracks[0] = Track { steps: self.schedule.roll_call.clone(), segment: 0, pending: 0 };
+        self.tracks[0] = Track { steps: self.schedule.roll_call.clone(), ..Track::default() };
         self.in_roll_call = true;
+        if let Some(lost) = roster.lost.get() {
+            self.begin_broken(roster, lost);
+        }
         self.advance(mtl, roster, 0)
     }
 
@@ -145,16 +143,17 @@ impl Executor {
     #[inline(always)]
     fn advance<M: Mtl + ?Sized>(&mut self, mtl: &mut M, roster: &Roster, track: usize) -> bool {
         (self.tracks[track].steps.is_empty() || self.take_steps(mtl, roster, track))
-            && (self.schedule.segments == 0 || self.next_part(mtl, roster, track))
+            && (self.schedule.segments == 0 && self.failure.is_none()
+                || self.next_part(mtl, roster, track))
     }
 
     /// Goes on from the end of the roll call or of a segment.
     #[inline(never)]
     fn next_part<M: Mtl + ?Sized>(&mut self, mtl: &mut M, roster: &Roster, track: usize) -> bool {
         if !std::mem::take(&mut self.in_roll_call) {
-            self.run_segments(mtl, roster, track, self.tracks[track].segment + TRACKS);
-        } else if self.failure.as_ref().is_some_and(|failure| failure.note.calls_off()) {
-            return true;
+            self.run_segments(mtl, roster, track, self.tracks[track].next);
+        } else if self.has_failed_roll_call(roster) {
+            self.withdraw(mtl, roster);
         } else {
             self.running = TRACKS;
             (0..TRACKS).for_each(|track| self.run_segments(mtl, roster, track, track));
@@ -170,7 +169,8 @@ impl Executor {
         first: usize,
     ) {
         for segment in (first..self.schedule.segments).step_by(TRACKS) {
-            self.tracks[track] = Track { steps: self.schedule.body(segment), segment, pending: 0 };
+            let (steps, next) = (self.schedule.body(segment), segment + TRACKS);
+            self.tracks[track] = Track { steps, segment, next, pending: 0 };
             if !self.take_steps(mtl, roster, track) {
                 return;
             }
@@ -201,6 +201,11 @@ impl Executor {
                         Err(error) => self.on_error(mtl, roster, origin, error),
                     }
                 }
+                Step::Receive(Transfer { position, .. })
+                    if self
+                        .failure
+                        .as_ref()
+                        .is_some_and(|it| it.has_withdrawn(position, track)) => {}
                 Step::Receive(Transfer { peer, context, span, .. }) => {
                     let bits = Service::Collectives.bits(context | stream);
                     let pattern = Pattern::new(bits, wire::NOTE).sent_by(peer);
@@ -221,7 +226,7 @@ impl Executor {
                     let apply = || unsafe { reducer.apply(left, right, out, count) };
                     // Unwinding would free buffers that the endpoint still has.
                     if panic::catch_unwind(AssertUnwindSafe(apply)).is_err() {
-                        self.fail(Note::Failed(roster.position as u32), Error::OperationPanicked);
+                        self.on_panic(roster);
                     }
                 }
                 Step::Copy { from, to } => {
@@ -236,7 +241,7 @@ impl Executor {
 
     #[inline(always)]
     fn stream(&self, track: usize) -> u64 {
-        wire::stream(self.sequence, track)
+        wire::stream(self.sequence, if self.in_roll_call { wire::ROLL_CALL } else { track })
     }
 
     /// Where each area begins for the track's segment.
@@ -256,72 +261,7 @@ impl Executor {
             && (status.len != span.len
                 || status.bits.get() & wire::NOTE != Note::Data(self.schedule.signature).bits())
         {
-            self.on_news(roster, position, Note::parse(status.bits.get()));
-        }
-    }
-
-    #[cold]
-    fn on_news(&mut self, roster: &Roster, from: u32, note: Note) {
-        let peer = |position: u32| {
-            // A sender that disagrees on the group may name a position that ours lacks.
-            roster.members.get(position as usize).unwrap_or(&roster.members[from as usize]).peer
-        };
-        match note {
-            Note::Data(_) => self.fail(Note::Disagreed(from), Error::Disagreement(peer(from))),
-            Note::Failed(member) => self.fail(note, Error::MemberFailed(peer(member))),
-            Note::Disagreed(member) => self.fail(note, Error::Disagreement(peer(member))),
-            Note::Refused(member) => self.fail(note, Error::Refused(peer(member))),
-        }
-    }
-
-    #[cold]
-    fn on_error<M: Mtl + ?Sized>(
-        &mut self,
-        mtl: &mut M,
-        roster: &Roster,
-        origin: Origin,
-        error: mtl_core::Error,
-    ) {
-        use mtl_core::Error::{PeerLost, Truncated, Unreceived};
-        let step = self.schedule.steps[origin.step];
-        let (Step::Send(Transfer { position, .. }) | Step::Receive(Transfer { position, .. })) =
-            step
-        else {
-            unreachable!("only a transfer has a request")
-        };
-        match error {
-            Truncated { status, .. } => self.on_success(roster, origin.step, status),
-            PeerLost { .. } | Unreceived(_) => self.fail(Note::Failed(position), error.into()),
-            _ => {
-                self.fail(Note::Failed(roster.position as u32), error.into());
-                // The receiver is alive, and waits for a message.
-                if matches!(step, Step::Send(_)) && !origin.is_news {
-                    self.send_news(mtl, roster, origin);
-                }
-            }
-        }
-    }
-
-    #[cold]
-    fn send_news<M: Mtl + ?Sized>(&mut self, mtl: &mut M, roster: &Roster, origin: Origin) {
-        let (Step::Send(to), Some(failure)) = (self.schedule.steps[origin.step], &self.failure)
-        else {
-            unreachable!("news of a failure takes the place of a send")
-        };
-        let bits = to.context | self.stream(origin.track) | failure.note.bits();
-        let (bits, origin) = (Service::Collectives.bits(bits), Origin { is_news: true, ..origin });
-        match mtl.isend(to.peer, bits, Vec::new().into(), SendMode::Standard, origin.token()) {
-            Ok(Started::Done(_)) => {}
-            Ok(Started::Pending(_)) => self.tracks[origin.track].pending += 1,
-            Err(error) => self.on_error(mtl, roster, origin, error),
-        }
-    }
-
-    /// Keeps the first failure, unless a later one calls the collective off.
-    #[cold]
-    pub fn fail(&mut self, note: Note, error: Error) {
-        if self.failure.as_ref().is_none_or(|first| note.calls_off() && !first.note.calls_off()) {
-            self.failure = Some(Box::new(Failure { note, error }));
+            self.on_news(roster, position, status.bits.get());
         }
     }
 }
