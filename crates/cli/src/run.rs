@@ -15,13 +15,18 @@ pub struct Arguments {
     /// Give each rank a core of its own, if there are enough
     #[arg(long)]
     bind: bool,
+    /// Let the other ranks go on when one fails
+    #[arg(long)]
+    keep_going: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
-pub fn start(Arguments { ranks, bind, command }: Arguments) -> anyhow::Result<ExitCode> {
-    supervise(&Launch::new(&command[0], &command[1..], ranks).bind(bind))
+pub fn start(
+    Arguments { ranks, bind, keep_going, command }: Arguments,
+) -> anyhow::Result<ExitCode> {
+    supervise(&Launch::new(&command[0], &command[1..], ranks).bind(bind).keep_going(keep_going))
 }
 
 /// Runs this very command line as a job, in which it finds itself launched.
@@ -31,7 +36,7 @@ pub fn relaunch(ranks: NonZeroU32) -> anyhow::Result<ExitCode> {
 
 fn supervise(launch: &Launch) -> anyhow::Result<ExitCode> {
     let outcome = launch.run()?;
-    if let Some(failure) = outcome.failure() {
+    for failure in outcome.failures() {
         eprintln!("matchwire: {failure}");
     }
     Ok(outcome.exit_code().into())

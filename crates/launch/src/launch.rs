@@ -61,7 +61,7 @@ impl Launch {
         Self { bind, ..self }
     }
 
-    /// Lets the other ranks go on when one fails. The outcome is still the first failure.
+    /// Lets the other ranks go on when one fails. The outcome has every failure.
     pub fn keep_going(self, keep_going: bool) -> Self {
         Self { keep_going, ..self }
     }
@@ -81,8 +81,8 @@ impl Launch {
         // What the caller has printed comes first. If it cannot, the ranks' output will say so.
         _ = io::stdout().flush();
         let signals = Signals::catch()?;
-        let mut ranks = Ranks::new(signals.previous())?;
         let rendezvous = Rendezvous::new(self.size.get())?;
+        let mut ranks = Ranks::new(signals.previous(), rendezvous.name())?;
         let (_relay, mut typed) = io::stdin().is_terminal().then(Relay::start).transpose()?.unzip();
         let (cpus, mut pipes) = (self.cpus()?, Pipes::new());
         for rank in 0..self.size.get() {
@@ -133,10 +133,10 @@ impl Launch {
 }
 
 /// How a job ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use = "the job may have failed"]
 pub struct Outcome {
-    pub(crate) failure: Option<Failure>,
+    pub(crate) failures: Vec<Failure>,
     /// Why some output was not delivered.
     pub(crate) cut_short_by: Option<Signal>,
 }
@@ -144,7 +144,12 @@ pub struct Outcome {
 impl Outcome {
     /// The first rank that failed, not counting those that the launcher ended.
     pub fn failure(&self) -> Option<Failure> {
-        self.failure
+        self.failures.first().copied()
+    }
+
+    /// All such ranks, in the order of their ends. Only a job that keeps going has several.
+    pub fn failures(&self) -> &[Failure] {
+        &self.failures
     }
 
     /// Whether every rank succeeded and all output was delivered.
@@ -152,10 +157,10 @@ impl Outcome {
         self.exit_code() == 0
     }
 
-    /// The failing rank's exit code, or 128 plus its signal. If none failed it is 0, unless output
+    /// The first failing rank's exit code, or 128 plus its signal. If none failed it is 0, unless output
     /// was cut short: a closed pipe gives 141, as if by SIGPIPE.
     pub fn exit_code(&self) -> u8 {
-        let status = self.failure.map(|failure| failure.status);
+        let status = self.failure().map(|failure| failure.status);
         let signal = status.and_then(|s| s.signal()).or(self.cut_short_by.map(Signal::as_raw));
         status.and_then(|s| s.code()).or(signal.map(|signal| 128 + signal)).unwrap_or(0) as u8
     }

@@ -19,6 +19,7 @@ mod bootstrap;
 mod client;
 mod environment;
 mod error;
+mod guardian;
 mod hub;
 mod launch;
 mod lines;

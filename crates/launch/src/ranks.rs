@@ -12,6 +12,7 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use crate::guardian::Guardian;
 use crate::signals::Dispositions;
 
 /// Dropping this kills and reaps whatever is left of the job, unless it was released.
@@ -21,16 +22,19 @@ pub(crate) struct Ranks {
     /// `None` when the group is empty, as its number may then be reused.
     group: Option<Pid>,
     lifeline: Lifeline,
+    /// `None` on a system with no shell, where only the group is ended.
+    guardian: Option<Guardian>,
     /// The ranks get the limit that the launcher was given, not the one it needs.
     file_limit: Rlimit,
     dispositions: Dispositions,
 }
 
 impl Ranks {
-    pub fn new(dispositions: Dispositions) -> io::Result<Self> {
+    pub fn new(dispositions: Dispositions, launcher: &str) -> io::Result<Self> {
         let (lifeline, file_limit) = (Lifeline::new()?, process::getrlimit(Resource::Nofile));
         process::setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit })?;
-        Ok(Self { children: Vec::new(), group: None, lifeline, file_limit, dispositions })
+        let guardian = Guardian::start(launcher).ok();
+        Ok(Self { children: Vec::new(), group: None, lifeline, guardian, file_limit, dispositions })
     }
 
     /// Starts the next rank.
@@ -99,6 +103,7 @@ impl Ranks {
     /// Lets what the ranks have started outlive the job.
     pub fn release(&mut self) -> io::Result<()> {
         self.group = None;
+        self.guardian.take().into_iter().for_each(Guardian::dismiss);
         self.lifeline.aim_at(None)
     }
 }

@@ -52,7 +52,7 @@ impl<'a> Supervisor<'a> {
             output: Some(output),
             stderr_mid_line: false,
             keep_going,
-            outcome: Outcome { failure: None, cut_short_by: None },
+            outcome: Outcome::default(),
             error: None,
             stopping: false,
             kill_at: None,
@@ -68,7 +68,7 @@ impl<'a> Supervisor<'a> {
         if self.outcome.success() && !self.stopping {
             self.ranks.release()?;
         }
-        if self.outcome.failure.is_some() && self.stderr_mid_line {
+        if self.outcome.failure().is_some() && self.stderr_mid_line {
             // The caller's report of the failure gets a line of its own.
             _ = io::stderr().write_all(b"\n");
         }
@@ -116,7 +116,7 @@ impl<'a> Supervisor<'a> {
         for (rank, status) in self.ranks.reap(first)? {
             self.rendezvous.rank_exited(rank);
             if !status.success() && !self.stopping {
-                self.outcome.failure.get_or_insert(Failure { rank, status });
+                self.outcome.failures.push(Failure { rank, status });
                 if !self.keep_going {
                     self.stop();
                 }

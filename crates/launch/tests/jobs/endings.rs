@@ -15,6 +15,7 @@ crate::tests![
     a_stopped_rank_can_be_interrupted,
     the_job_is_suspended_and_resumed_as_one,
     ranks_and_their_children_die_with_the_launcher,
+    those_that_leave_the_group_die_with_the_launcher_or_a_failed_job,
     a_grandchild_neither_holds_the_job_up_nor_is_killed,
     a_reader_that_takes_nothing_does_not_block_a_signal,
     signals_are_normal_between_jobs,
@@ -41,7 +42,7 @@ fn a_signal_gives_128_plus_its_number() {
 fn keep_going_spares_the_others() {
     let ranks = r#"[ $R = 1 ] && exit 3; "$SELF" --rank gather; exit 4"#;
     let stdout = "rank 1 exited while other ranks were waiting for it\n";
-    let stderr = "rank 1 exited with status 3\n";
+    let stderr = "rank 1 exited with status 3\nrank 0 exited with status 4\n";
     assert_eq!(run(script("keep-going", 2, ranks)).summary(), (Some(3), stdout, stderr));
 }
 
@@ -84,6 +85,22 @@ fn ranks_and_their_children_die_with_the_launcher() {
     job.signal(Signal::KILL);
     pids.iter().for_each(|pid| await_state(pid, "Z"));
     assert_eq!(job.finish().status.signal(), Some(9));
+}
+
+fn those_that_leave_the_group_die_with_the_launcher_or_a_failed_job() {
+    let ranks = r#"for wrapper in setsid 'timeout 600'; do
+            $wrapper sh -c 'echo $$; exec sleep 600' &
+        done
+        read go; exit 3"#;
+    for is_killed in [true, false] {
+        let mut job = Job::start(&mut script("", 1, ranks));
+        let pids = [(); 2].map(|()| job.line());
+        if is_killed {
+            job.signal(Signal::KILL);
+        }
+        assert!(!job.finish().status.success());
+        pids.iter().for_each(|pid| await_state(pid, "Z"));
+    }
 }
 
 fn a_grandchild_neither_holds_the_job_up_nor_is_killed() {

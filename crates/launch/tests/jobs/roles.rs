@@ -1,6 +1,8 @@
 //! What this program does when a test starts it.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{mem, ptr, thread};
@@ -27,7 +29,7 @@ pub fn launcher(options: &str, ranks: &str, program: &str, args: &[&str]) -> Exi
     }
     match launch.run() {
         Ok(outcome) => {
-            outcome.failure().inspect(|failure| eprintln!("{failure}"));
+            outcome.failures().iter().for_each(|failure| eprintln!("{failure}"));
             outcome.exit_code().into()
         }
         Err(error) => {
@@ -57,6 +59,7 @@ pub fn rank(role: &str) -> ExitCode {
             gather_in(&mut *job, &[8])
         }),
         "leave-early" => leave_early(),
+        "intrude" => return intrude(),
         "fork" => gather(&[1]).map(|()| fork_and_exit()).and_then(|()| gather(&[2])),
         "place" => join(600_000).and_then(|mut job| {
             print!("{} of {} ", job.rank(), job.size());
@@ -113,6 +116,20 @@ fn leave_early() -> Result<(), BootstrapError> {
     // The others come one by one, with more than a socket holds.
     thread::sleep(Duration::from_millis(100) * (job.rank() + 1));
     job.allgather(&vec![0; 8 << 20]).map(drop)
+}
+
+/// Asks to join as rank 0, as user `nobody`: by the library, and then with no check of its own.
+fn intrude() -> ExitCode {
+    // SAFETY: a plain system call.
+    assert_eq!(unsafe { libc::setuid(65_534) }, 0, "this test has to run as root");
+    report(join(600_000).map(drop));
+    let name = std::env::var("MATCHWIRE_LAUNCHER").unwrap();
+    let mut socket =
+        UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+    let request = [*b"MWL2", 0_u32.to_le_bytes(), 1_u32.to_le_bytes(), [0xff; 4], [0; 4]];
+    _ = socket.write_all(request.as_flattened());
+    println!("answered with {} bytes", socket.read(&mut [0; 8]).unwrap_or(0));
+    ExitCode::SUCCESS
 }
 
 /// Has a child run this process's exit handlers.

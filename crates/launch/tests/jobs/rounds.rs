@@ -15,6 +15,7 @@ crate::tests![
     a_rank_that_never_joins_is_named,
     only_joining_has_a_timeout,
     two_processes_cannot_be_one_rank,
+    another_user_cannot_join,
     many_ranks_fit_a_low_file_limit,
     too_many_ranks_are_refused,
     a_missing_program_is_named,
@@ -67,6 +68,12 @@ fn two_processes_cannot_be_one_rank() {
         "$SELF" --rank gather & "$SELF" --rank gather; wait; exit 1"#;
     let error = "two processes are joining the job as rank 1\n";
     assert_eq!(run(script("", 2, ranks)).stdout, error.repeat(2));
+}
+
+fn another_user_cannot_join() {
+    let ended = run(script("", 1, r#""$SELF" --rank intrude && "$SELF" --rank gather"#));
+    let refusals = "cannot talk to the launcher: it belongs to another user\nanswered with 0 bytes";
+    assert_eq!(ended.summary(), (Some(0), &*format!("{refusals}\ndone\n"), ""));
 }
 
 fn many_ranks_fit_a_low_file_limit() {
