@@ -7,6 +7,7 @@
 //! An operation takes the first way that is open to it: loads and stores on memory that its owner
 //! has [allocated](Rma::allocate), the network card, or messages that the owner acts on.
 
+mod beacon;
 mod descriptor;
 mod error;
 mod id;

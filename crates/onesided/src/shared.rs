@@ -4,19 +4,24 @@
 //! behind a page that holds its descriptor and counts those who have it mapped. The last of them
 //! punches it out, so nobody sees it vanish. A peer opens the file through `/proc`, which only the
 //! same user can.
+//!
+//! A peer that is killed stays in the count. So each also holds a lock on the allocation's first
+//! byte, which the kernel drops with its mapping, and the owner punches out what nobody has locked.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, process, ptr};
 
 use bytemuck::{Pod, Zeroable};
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use rustix::param::page_size;
 
 use crate::Descriptor;
+use crate::beacon::{Beacon, Light};
 
 /// Where a peer finds an allocation. It is all zero for any other region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -37,6 +42,7 @@ pub(crate) struct Arena {
     file: File,
     name: u64,
     len: u64,
+    _light: Light,
 }
 
 impl Arena {
@@ -45,7 +51,19 @@ impl Arena {
         let file = memfd_create(file_name(name), MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         // A file that shrank would raise SIGBUS in those who map it.
         fcntl_add_seals(&file, SealFlags::SHRINK)?;
-        Ok(Self { file: file.into(), name, len: 0 })
+        let (file, len) = (File::from(file), page_size() as u64);
+        file.set_len(len)?;
+        Ok(Self { _light: Light::new(Beacon::map(&file)?), file, name, len })
+    }
+
+    /// Frees an allocation that has been withdrawn and dropped here, unless a peer has it mapped.
+    pub fn reclaim(&self, extent: Range<u64>) {
+        let rival = lock_byte(&self.file, libc::F_OFD_GETLK, libc::F_WRLCK, extent.start);
+        if rival.is_ok_and(|kind| kind == libc::F_UNLCK) {
+            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let freed = fallocate(&self.file, flags, extent.start, extent.end - extent.start);
+            debug_assert!(freed.is_ok());
+        }
     }
 
     /// Zeroed bytes, which take up memory as they are touched.
@@ -62,6 +80,17 @@ impl Arena {
         mapping.users().store(1, Ordering::Relaxed);
         mapping.is_counted = true;
         Ok((mapping, locator))
+    }
+}
+
+/// Sets or tests a lock of the file's open description, and returns the kind that the kernel leaves.
+fn lock_byte(file: &File, command: i32, kind: i32, offset: u64) -> io::Result<i32> {
+    let (l_type, l_whence, l_start) = (kind as i16, libc::SEEK_SET as i16, offset.cast_signed());
+    let mut lock = libc::flock { l_type, l_whence, l_start, l_len: 1, l_pid: 0 };
+    // SAFETY: the commands for locks read, and may write, one `flock`.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock.l_type.into()),
     }
 }
 
@@ -89,9 +118,9 @@ impl Mapping {
         Ok(Self { whole: ptr::slice_from_raw_parts_mut(start, whole), bytes, is_counted: false })
     }
 
-    /// Maps a peer's allocation. It is an error if the peer's file is out of our reach, and `None`
-    /// if the file has no allocation with this descriptor.
-    pub fn open(descriptor: &Descriptor) -> io::Result<Option<Self>> {
+    /// Maps a peer's allocation, and its beacon. It is an error if the peer's file is out of our
+    /// reach, and `None` if the file has no allocation with this descriptor.
+    pub fn open(descriptor: &Descriptor) -> io::Result<Option<(Self, Beacon)>> {
         let Locator { name, offset, pid, file } = descriptor.locator;
         let path = format!("/proc/{pid}/fd/{file}");
         if fs::read_link(&path)?.as_os_str() != &*format!("/memfd:{} (deleted)", file_name(name)) {
@@ -99,15 +128,29 @@ impl Mapping {
         }
         let (file, mut header) =
             (File::options().read(true).write(true).open(path)?, Descriptor::zeroed());
+        // Before the header is read: the owner withdraws that before it looks for locks.
+        let locked = lock_byte(&file, libc::F_OFD_SETLK, libc::F_RDLCK, offset);
         let is_there = file.read_exact_at(bytemuck::bytes_of_mut(&mut header), offset).is_ok();
         if !is_there || header != *descriptor {
             return Ok(None);
         }
-        let mut mapping = Self::new(&file, offset, descriptor.size())?;
+        locked?;
+        let (beacon, mut mapping) =
+            (Beacon::map(&file)?, Self::new(&file, offset, descriptor.size())?);
         let join = |users| (users > 0).then_some(users + 1);
         mapping.is_counted =
             mapping.users().try_update(Ordering::AcqRel, Ordering::Acquire, join).is_ok();
-        Ok((mapping.is_counted && mapping.is_registered()).then_some(mapping))
+        Ok((mapping.is_counted && mapping.is_registered()).then_some((mapping, beacon)))
+    }
+
+    /// Its place in the file, given the descriptor that it was published with.
+    pub fn extent(&self, descriptor: &Descriptor) -> Range<u64> {
+        descriptor.locator.offset..descriptor.locator.offset + self.whole.len() as u64
+    }
+
+    /// Whether some other process counts as having it mapped.
+    pub fn is_shared(&self) -> bool {
+        self.users().load(Ordering::Acquire) > 1
     }
 
     fn users(&self) -> &AtomicU64 {

@@ -74,7 +74,7 @@ pub(crate) enum Request {
     Flush(u64),
     /// Asks whether the descriptor is good, and to be told when it stops being so.
     Lease(Descriptor, u64),
-    /// The key stops being good. With a serial, it is answered once the card has finished with it.
+    /// The key stops being good. With a serial, it is answered once the tenant has let go.
     Revoke(u64, Option<u64>),
     /// A put that wanted no answer has been refused.
     Refused,

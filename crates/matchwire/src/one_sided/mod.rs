@@ -35,8 +35,9 @@ pub use self::region::{Origin, Region};
 use crate::requests::Requests;
 use crate::{Endpoint, Error, Job, Local, Rank, Result, Sharing};
 
-/// A wait for one rank asks whether it is alive once in this many polls.
-const POLLS_PER_CHECK: u32 = 4096;
+/// A wait for one rank asks whether it is alive once in this many polls. On a crowded core each poll
+/// can take a time slice.
+const POLLS_PER_CHECK: u32 = 128;
 /// Bounds a probe while other traffic keeps arriving.
 const STEPS_PER_PROBE: usize = 64;
 
@@ -250,17 +251,30 @@ impl<'job, S: Sharing> OneSided<'job, S> {
                 if let Some(value) = check(rma, endpoint) {
                     return Some(Ok(value));
                 }
-                polls += 1;
+                polls = polls.wrapping_add(1);
                 let peer = from.filter(|_| polls.is_multiple_of(POLLS_PER_CHECK))?;
-                let error = Rma::check_alive(endpoint, peer).err()?;
-                // What it sent before it died may still be waiting.
-                while requests.progress() {}
+                let error = death_of(requests, peer)?;
                 let (rma, endpoint) = requests.rma();
-                Some(check(rma, endpoint).ok_or(error.into()))
+                Some(check(rma, endpoint).ok_or(error))
             },
         );
-        found.unwrap_or_else(|| Err(Error::Timeout(self.timeout.unwrap_or_default())))
+        found.unwrap_or_else(|| {
+            // A caller that only ever waits briefly must hear of the death too.
+            let requests = &mut self.job.lock().requests;
+            let error = from.and_then(|peer| death_of(requests, peer));
+            let (rma, endpoint) = requests.rma();
+            let timeout = Error::Timeout(self.timeout.unwrap_or_default());
+            check(rma, endpoint).ok_or(error.unwrap_or(timeout))
+        })
     }
+}
+
+/// If the peer is gone, serves what it sent before, and gives the error.
+#[cold]
+fn death_of(requests: &mut Requests, peer: Peer) -> Option<Error> {
+    let error = Rma::check_alive(&mut requests.endpoint, peer).err()?;
+    while requests.progress() {}
+    Some(error.into())
 }
 
 #[cold]

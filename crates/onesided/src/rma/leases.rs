@@ -5,10 +5,12 @@
 //! lease puts need no answer, and a card is never given a key that could break its connection.
 
 use hashbrown::HashMap;
+use matchwire_host::coarse_millis;
 use mtl_core::{Atomic, Mtl, Peer, Reach};
 
 use super::regions::uses_card;
 use super::{Outcome, Rma, Task};
+use crate::beacon::Beacon;
 use crate::memory::{Memory, View};
 use crate::shared::{Locator, Mapping};
 use crate::wire::{Follower, Request};
@@ -16,8 +18,11 @@ use crate::{Descriptor, Error, Result};
 
 /// The kernel limits a process's mappings, so ours are dropped when there are this many.
 const MOST_MAPPINGS: usize = 1024;
-/// A dead owner's memory stays mapped, so one access in this many asks whether it lives.
-const ACCESSES_PER_CHECK: u32 = 4096;
+/// A dead owner's memory stays mapped. While its beacon is dark, an access asks the transport
+/// whether it lives, at most this often.
+const MILLIS_PER_CHECK: i64 = 100;
+/// A death is reported only after the frames that came before it, of which a probe takes few.
+const PROBES_PER_CHECK: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) enum Route {
@@ -34,14 +39,15 @@ enum Lease {
     /// With the request's serial, and the slot, offset and change of each atomic that needs the card.
     Asked(u64, Vec<(usize, usize, Atomic)>),
     Granted(Route),
-    Mapped(Mapping),
+    Mapped(Mapping, Beacon),
 }
 
 #[derive(Default)]
 pub(super) struct Leases {
     by_key: HashMap<(Peer, u64), (Descriptor, Lease)>,
     mappings: usize,
-    mapped_accesses: u32,
+    /// When each owner whose beacon is dark is next asked for.
+    next_checks: HashMap<Peer, i64>,
 }
 
 impl Leases {
@@ -62,14 +68,16 @@ impl Leases {
         known == descriptor
     }
 
-    fn insert_mapping(&mut self, descriptor: &Descriptor, mapping: Mapping) {
+    fn insert_mapping(&mut self, descriptor: &Descriptor, (mapping, beacon): (Mapping, Beacon)) {
         if self.mappings == MOST_MAPPINGS {
-            self.by_key.retain(|_, (_, lease)| !matches!(lease, Lease::Mapped(_)));
+            self.by_key.retain(|_, (_, lease)| !matches!(lease, Lease::Mapped(..)));
             self.mappings = 0;
         }
         self.mappings += 1;
-        self.by_key
-            .insert((descriptor.owner(), descriptor.key), (*descriptor, Lease::Mapped(mapping)));
+        self.by_key.insert(
+            (descriptor.owner(), descriptor.key),
+            (*descriptor, Lease::Mapped(mapping, beacon)),
+        );
     }
 }
 
@@ -98,21 +106,38 @@ impl Rma {
         descriptor: &Descriptor,
     ) -> Result<Route> {
         match self.leases.by_key.get(&(descriptor.owner(), descriptor.key)) {
-            Some((known, Lease::Mapped(mapping)))
+            Some((known, Lease::Mapped(mapping, beacon)))
                 if known == descriptor && mapping.is_registered() =>
             {
-                self.leases.mapped_accesses = self.leases.mapped_accesses.wrapping_add(1);
-                if self.leases.mapped_accesses.is_multiple_of(ACCESSES_PER_CHECK) {
-                    Self::check_alive(mtl, descriptor.owner())?;
+                // SAFETY: a mapping is dropped only in a later call, or with an error.
+                let memory = unsafe { Memory::new(mapping.bytes()) };
+                if !beacon.is_lit() {
+                    self.check_owner(mtl, descriptor.owner())?;
                 }
-                // SAFETY: a mapping is dropped only in a later call.
-                Ok(Route::Direct(unsafe { Memory::new(mapping.bytes()) }))
+                Ok(Route::Direct(memory))
             }
             Some((known, Lease::Granted(route))) if known == descriptor => Ok(*route),
             Some((_, Lease::Asked(..))) => Ok(Route::Unproven),
             Some(_) => Err(Error::BadDescriptor(descriptor.owner())),
             None => self.seek_lease(mtl, descriptor),
         }
+    }
+
+    /// If the owner is gone, lets go of all its memory.
+    #[cold]
+    fn check_owner<M: Mtl + ?Sized>(&mut self, mtl: &mut M, owner: Peer) -> Result<()> {
+        let Leases { by_key, mappings, next_checks } = &mut self.leases;
+        let (now, next) = (coarse_millis(), next_checks.entry(owner).or_default());
+        if now < *next {
+            return Ok(());
+        }
+        *next = now + MILLIS_PER_CHECK;
+        (0..PROBES_PER_CHECK).try_for_each(|_| Self::check_alive(mtl, owner)).inspect_err(|_| {
+            let is_its = |&(peer, _): &_, (_, lease): &mut _| {
+                peer == owner && matches!(lease, Lease::Mapped(..))
+            };
+            *mappings -= by_key.extract_if(is_its).count();
+        })
     }
 
     #[cold]
@@ -161,7 +186,7 @@ impl Rma {
         let is_granted = outcome.as_ref().is_ok_and(|answer| !Follower::is_refusal(answer.bits));
         let descriptor = match self.leases.by_key.get(&(owner, key)) {
             Some(&(descriptor, Lease::Asked(asked, _))) if asked == serial => descriptor,
-            Some((_, Lease::Mapped(_))) if !is_granted => {
+            Some((_, Lease::Mapped(..))) if !is_granted => {
                 return self.end_lease(mtl, owner, key, Error::BadDescriptor(owner));
             }
             // It is mapped, or has been revoked meanwhile.
@@ -191,7 +216,7 @@ impl Rma {
         error: Error,
     ) {
         let lease = self.leases.by_key.remove(&(owner, key));
-        self.leases.mappings -= usize::from(matches!(lease, Some((_, Lease::Mapped(_)))));
+        self.leases.mappings -= usize::from(matches!(lease, Some((_, Lease::Mapped(..)))));
         for (operation, ..) in waiting(lease) {
             self.end_leg(mtl, operation, Err(error.clone()));
         }

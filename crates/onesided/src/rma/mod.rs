@@ -11,6 +11,7 @@ mod target;
 use std::collections::VecDeque;
 use std::hash::RandomState;
 use std::mem;
+use std::ops::Range;
 
 use hashbrown::HashMap;
 use mtl_core::parts::Table;
@@ -97,6 +98,8 @@ enum Task {
     Lease(Peer, u64, u64),
     /// The answer that frees the region in this slot from a peer's card.
     Release(usize),
+    /// The answer of a peer that has unmapped this part of the arena, or else its death.
+    Vacate(RegionId, Range<u64>),
     Errand(Box<Errand>),
     Discard,
 }
@@ -297,6 +300,7 @@ impl Rma {
                 self.on_lease_answered(mtl, (peer, key, serial), outcome)
             }
             Task::Release(region) => self.regions[region].users -= 1,
+            Task::Vacate(region, extent) => self.reclaim(region, extent),
             Task::Errand(errand) => self.continue_errand(mtl, errand, outcome),
             Task::Discard => {}
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::mem;
+use std::ops::Range;
 use std::task::{Poll, ready};
 
 use mtl_core::{Mtl, Peer, Reach};
@@ -148,8 +149,8 @@ impl Rma {
     /// Refuses all further operations on a region. Call it, and make progress, until it is ready:
     /// then the transfers under way have ended, and no peer's card can reach the memory. That takes
     /// a call by each peer that has used the region through a card.
-    pub fn deregister<M: Mtl + ?Sized>(&mut self, mtl: &mut M, region: RegionId) -> Poll<()> {
-        let Some(slot) = self.regions.slot(region.0) else { return Poll::Ready(()) };
+    pub fn deregister<M: Mtl + ?Sized>(&mut self, mtl: &mut M, id: RegionId) -> Poll<()> {
+        let Some(slot) = self.regions.slot(id.0) else { return Poll::Ready(()) };
         if mem::take(&mut self.regions[slot].is_registered) {
             self.revoke(mtl, slot);
         }
@@ -158,24 +159,39 @@ impl Rma {
             return Poll::Pending;
         }
         ready!(region.window.map_or(Poll::Ready(()), |window| mtl.close_window(window)));
-        self.regions.remove(slot);
+        let Region { allocation, descriptor, .. } = self.regions.remove(slot);
+        let shared = allocation.filter(Mapping::is_shared).map(|it| it.extent(&descriptor));
+        shared.into_iter().for_each(|extent| self.reclaim(id, extent));
         Poll::Ready(())
+    }
+
+    /// Frees an allocation that killed tenants have left behind, once the region is gone.
+    pub(super) fn reclaim(&self, region: RegionId, extent: Range<u64>) {
+        if let (Some(arena), None) = (&self.arena, self.regions.slot(region.0)) {
+            arena.reclaim(extent);
+        }
     }
 
     fn revoke<M: Mtl + ?Sized>(&mut self, mtl: &mut M, slot: usize) {
         let region = &mut self.regions[slot];
         region.allocation.iter().for_each(Mapping::withdraw);
         let descriptor = region.descriptor;
+        let extent = region.allocation.as_ref().map(|mapping| mapping.extent(&descriptor));
         for tenant in mem::take(&mut region.tenants) {
-            let serial = uses_card(mtl, tenant, &descriptor).then(|| self.next_serial());
-            if let Some(serial) = serial {
+            let task = if uses_card(mtl, tenant, &descriptor) {
                 self.regions[slot].users += 1;
+                Some(Task::Release(slot))
+            } else {
+                let mapped = extent.clone().filter(|_| mtl.reach(tenant) == Reach::SharedMemory);
+                mapped.map(|extent| Task::Vacate(RegionId(self.regions.handle(slot)), extent))
+            };
+            let serial = task.map(|task| {
+                let serial = self.next_serial();
                 let (pattern, nothing) =
                     (Follower::Answer.pattern(serial, tenant), View::of(&[]).sink());
-                self.start(mtl, Task::Release(slot), |mtl, token| {
-                    mtl.irecv(pattern, nothing, token)
-                });
-            }
+                self.start(mtl, task, |mtl, token| mtl.irecv(pattern, nothing, token));
+                serial
+            });
             self.tell(mtl, tenant, Request::Revoke(descriptor.key, serial));
         }
     }
