@@ -2,7 +2,7 @@
 //!
 //! | Bits | Field | A receive ignores it |
 //! |---|---|---|
-//! | 55–24 | the number that the receiver knows the map by | no |
+//! | 55–24 | the number that the receiver knows the map by; in a notice, the sender | no |
 //! | 23–8 | the [`Lane`] | no |
 //! | 7–0 | a [`Note`] | yes |
 //!

@@ -23,7 +23,7 @@ mod round;
 use std::mem;
 use std::task::{Poll, ready};
 
-use mtl_core::Mtl;
+use mtl_core::{Mtl, Peer};
 
 pub use self::card::Card;
 use self::parcel::{Parcel, Section};
@@ -71,6 +71,23 @@ impl<'a> Draft<'a> {
         self.card
     }
 
+    /// Takes the place of [`start`](Self::start) if the allgather has failed here because `lost`
+    /// died. It may have succeeded on others, who would wait for this member. `members` are in the
+    /// order of the cards. It waits for nobody.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Setup::poll`].
+    pub unsafe fn withdraw<M: Mtl + ?Sized>(
+        self,
+        exchanges: &mut Exchanges,
+        mtl: &mut M,
+        members: &[Peer],
+        lost: Peer,
+    ) {
+        round::withdraw(exchanges, mtl, self.card.address(), members, &Error::MemberFailed(lost));
+    }
+
     /// Takes every member's card, in the same order on all. Of several holders of an index, the one
     /// with the last card wins.
     pub fn start(self, cards: &[Card]) -> Result<Setup> {
@@ -112,8 +129,8 @@ impl Setup {
         };
         loop {
             let received = match phase {
-                // Parcels move only while their sender drives its endpoint.
-                Phase::Ended(Ok(_)) if roster.is_sending() => return Poll::Pending,
+                // Messages move only while their sender drives its endpoint.
+                Phase::Ended(map) if roster.is_sending(map) => return Poll::Pending,
                 Phase::Ended(map) => return Poll::Ready(map.clone()),
                 // SAFETY: the caller's promise.
                 _ => ready!(unsafe { round.poll(roster, exchanges, mtl) }),

@@ -17,21 +17,31 @@ use crate::exchanges::Batch;
 use crate::wire::{Address, Lane, Note};
 use crate::{Error, Exchanges};
 
+/// Questions, delivery, answers and receipts.
+const MOST_ROUNDS: usize = 4;
+
 /// The members of a map, in order.
 pub struct Roster {
     pub members: Vec<Address>,
     pub me: usize,
-    /// The sends of parcels each keep a clone of it.
+    /// The sends of parcels each keep a clone of the first, and those of notices of the second.
     sending: Arc<()>,
+    notifying: Arc<()>,
 }
 
 impl Roster {
     pub fn new(members: Vec<Address>, me: usize) -> Self {
-        Self { members, me, sending: Arc::new(()) }
+        Self { members, me, sending: Arc::new(()), notifying: Arc::new(()) }
     }
 
-    pub fn is_sending(&self) -> bool {
-        Arc::strong_count(&self.sending) > 1
+    /// Whether some send is left that its receiver is sure to take, in a set-up that has so ended.
+    pub fn is_sending<T>(&self, ending: &Result<T, Error>) -> bool {
+        let is_used = |arc| Arc::strong_count(arc) > 1;
+        match ending {
+            Ok(_) => is_used(&self.sending) || is_used(&self.notifying),
+            Err(Error::Unheld { .. }) => is_used(&self.notifying),
+            Err(_) => false,
+        }
     }
 
     pub fn own_address(&self) -> Address {
@@ -78,6 +88,39 @@ impl Notice {
             _ => Some(Error::MemberFailed(Peer(self.peer))),
         }
     }
+}
+
+/// Sends the notices of every step of every round, with bad news. It needs nobody's card, as notices
+/// go under their sender's number. `members` are in the order of the cards.
+pub fn withdraw<M: Mtl + ?Sized>(
+    all: &mut Exchanges,
+    mtl: &mut M,
+    me: Address,
+    members: &[Peer],
+    error: &Error,
+) {
+    let Some(position) = members.iter().position(|&peer| peer == me.peer) else { return };
+    for step in 0..members.len().next_power_of_two().ilog2() {
+        let travelling = (0..members.len()).filter(|distance| distance >> step & 1 == 1);
+        let notices = vec![Notice::of(error, me.peer); travelling.count()];
+        let to = members[(position + (1 << step)) % members.len()];
+        for _ in 0..MOST_ROUNDS {
+            let send = send_notices(all, mtl, me, to, &notices);
+            all.bequeath(send, ());
+        }
+    }
+}
+
+fn send_notices<M: Mtl + ?Sized>(
+    all: &mut Exchanges,
+    mtl: &mut M,
+    me: Address,
+    to: Peer,
+    notices: &[Notice],
+) -> Batch {
+    let (batch, bytes) = (all.open(Note::SETUP), bytemuck::cast_slice(notices).to_vec());
+    all.requests(&batch).send(mtl, to, Lane::NOTICES.bits(me, Note::SETUP), SendBuf::from(bytes));
+    batch
 }
 
 /// What a member has for another: a parcel, or the reason why it has none.
@@ -168,15 +211,16 @@ impl Round {
 
     fn pass_notices<M: Mtl + ?Sized>(&mut self, roster: &Roster, all: &mut Exchanges, mtl: &mut M) {
         let mut notices: Vec<_> = self.travelling().map(|notice| *notice).collect();
-        let bytes = bytemuck::cast_slice(&notices).to_vec();
-        let to = roster.members[roster.after(self.distance)];
-        let from = roster.members[roster.before(self.distance)].peer;
+        let from = roster.members[roster.before(self.distance)];
+        let to = roster.members[roster.after(self.distance)].peer;
+        let len = size_of_val(&notices[..]);
+        let send = send_notices(all, mtl, roster.own_address(), to, &notices);
+        // The round does not wait for it: a member that has withdrawn receives nothing.
+        all.bequeath(send, Arc::clone(&roster.notifying));
         // SAFETY: the vector is left alone until the batch is over, and is not dropped before.
-        let room = unsafe { RecvBuf::from_raw(notices.as_mut_ptr().cast(), bytes.len()) };
+        let room = unsafe { RecvBuf::from_raw(notices.as_mut_ptr().cast(), len) };
         let batch = all.open(Note::SETUP);
-        let requests = all.requests(&batch);
-        requests.receive(mtl, Lane::NOTICES.pattern(from, roster.own_address()), room, 0);
-        requests.send(mtl, to.peer, Lane::NOTICES.bits(to, Note::SETUP), SendBuf::from(bytes));
+        all.requests(&batch).receive(mtl, Lane::NOTICES.pattern(from.peer, from), room, 0);
         self.awaited = Some((batch, Awaited::Notices(ManuallyDrop::new(notices))));
     }
 

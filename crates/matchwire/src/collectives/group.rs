@@ -17,7 +17,7 @@ use crate::{Job, Local, Rank, Result, Sharing};
 /// wrong arguments or makes another call than the rest, the collective fails on all.
 pub struct Group<'job, S: Sharing = Local> {
     pub(crate) job: &'job Job<S>,
-    pub(super) raw: ManuallyDrop<raw::Group>,
+    pub(crate) raw: ManuallyDrop<raw::Group>,
 }
 
 impl<S: Sharing> Job<S> {

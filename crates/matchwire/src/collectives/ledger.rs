@@ -12,7 +12,7 @@ use crate::one_sided::OneSidedError;
 use crate::requests::{Outcome, Requests};
 
 pub(crate) struct Ledger {
-    pub(super) machine: Collectives,
+    pub machine: Collectives,
     entries: Slab<Entry>,
 }
 

@@ -4,11 +4,12 @@ use std::task::Poll;
 
 use bytemuck::Pod;
 use matchwire_exchange::{self as raw, Card, Draft, Indices, List};
+use mtl_core::Peer;
 
 use super::{Cpu, Device, Exchanger};
 use crate::collectives::Group;
 use crate::requests::Requests;
-use crate::{Job, Local, Result, Sharing};
+use crate::{Error, Job, Local, Result, Sharing};
 
 /// Which of this rank's values go to which ranks, and which come from them.
 ///
@@ -33,7 +34,14 @@ impl<'job, S: Sharing> Group<'job, S> {
         let (job, held, wanted) = (self.job, held.into(), wanted.into());
         let draft = Draft::new(&mut job.lock().requests.exchanges, held, wanted);
         let mut cards = vec![draft.card(); self.size() as usize];
-        self.allgather(&[draft.card()], &mut cards)?;
+        let was_broken = job.lock().requests.collectives.machine.is_broken(&self.raw);
+        if let Err(error) = self.allgather(&[draft.card()], &mut cards) {
+            // Any other failure is every member's, as is one on a group that was already broken.
+            if let Some(lost) = lost_member(&error).filter(|_| !was_broken) {
+                self.withdraw(draft, lost);
+            }
+            return Err(error);
+        }
         cards.sort_unstable_by_key(Card::peer);
         let mut setup = draft.start(&cards)?;
         // SAFETY: a job has one endpoint, which it drops first.
@@ -41,6 +49,26 @@ impl<'job, S: Sharing> Group<'job, S> {
             setup.poll(exchanges, endpoint)
         })?;
         Ok(Map { job, raw })
+    }
+
+    #[cold]
+    fn withdraw(&self, draft: Draft, lost: Peer) {
+        let Requests { exchanges, endpoint, collectives, .. } = &mut self.job.lock().requests;
+        let mut members: Vec<_> = collectives.machine.members(&self.raw).collect();
+        members.sort_unstable();
+        // SAFETY: as in `map`.
+        unsafe { draft.withdraw(exchanges, endpoint, &members, lost) };
+    }
+}
+
+fn lost_member(error: &Error) -> Option<Peer> {
+    use crate::collectives::Error::{MemberFailed, Transport};
+    use mtl_core::Error::{PeerLost, Unreceived};
+    match *error {
+        Error::Collective(
+            MemberFailed(peer) | Transport(PeerLost { peer, .. } | Unreceived(peer)),
+        ) => Some(peer),
+        _ => None,
     }
 }
 
