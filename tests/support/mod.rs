@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::{Mutex, PoisonError};
 
 pub const MATCHWIRE: &str = env!("CARGO_BIN_EXE_matchwire");
@@ -61,14 +61,19 @@ pub fn mpirun_on_each(ranks: u32) -> [Command; 2] {
 
 /// Runs the calling test as a job, with `wrapper` around the launcher. Inside a rank, does nothing.
 pub fn launch(wrapper: &[&str], ranks: u32) -> Option<Ran> {
+    launch_with(wrapper, &[], ranks)
+}
+
+/// As [`launch`], with options for `matchwire run`.
+pub fn launch_with(wrapper: &[&str], options: &[&str], ranks: u32) -> Option<Ran> {
     if matchwire_launch::is_launched() {
         return None;
     }
     let (program, test) =
         (std::env::current_exe().unwrap(), std::thread::current().name().unwrap().to_owned());
     let ranks = ranks.to_string();
-    let launcher = wrapper.iter().copied().chain([MATCHWIRE, "run", "-n", &ranks]).map(OsStr::new);
-    let mut words = launcher.chain([program.as_os_str()]);
+    let launcher = [wrapper, &[MATCHWIRE, "run", "-n", &ranks], options].concat();
+    let mut words = launcher.into_iter().map(OsStr::new).chain([program.as_os_str()]);
     Some(limited(words.next().unwrap()).args(words).args(["--exact", &test, "--nocapture"]).run())
 }
 
@@ -181,9 +186,14 @@ impl Run for Command {
     fn run(&mut self) -> Ran {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let output = self.output().expect("the command starts");
+        self.output().expect("the command starts").into()
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Ran {
+        Self {
             code: output.status.code(),
             stdout: text(&output.stdout),
             stderr: text(&output.stderr),
