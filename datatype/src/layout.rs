@@ -229,6 +229,14 @@ impl Layout {
         self.shape.for_each_run(0, &mut visit);
     }
 
+    /// As [`for_each_run`](Self::for_each_run), up to the first error.
+    pub fn try_for_each_run<E>(
+        &self,
+        mut visit: impl FnMut(isize, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.shape.try_for_each_run(0, &mut visit)
+    }
+
     /// Visits the packed position, the offset and the length of each block that has at least `least`
     /// bytes. It spends no time on loops and tables of shorter ones.
     pub fn for_each_long_run(&self, least: usize, mut visit: impl FnMut(usize, isize, usize)) {

@@ -4,6 +4,7 @@
 //! many times is thus compiled once and shared. Nothing here can overflow, since a layout's bounds
 //! are checked before its shape is made.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 
@@ -87,17 +88,28 @@ impl Shape {
 
     /// Visits the offset and length of each run, in packing order.
     pub fn for_each_run(&self, origin: isize, visit: &mut impl FnMut(isize, usize)) {
+        let Ok(()) = self.try_for_each_run::<Infallible>(origin, &mut |offset, len| {
+            visit(offset, len);
+            Ok(())
+        });
+    }
+
+    /// The same, up to the first error.
+    pub fn try_for_each_run<E>(
+        &self,
+        origin: isize,
+        visit: &mut impl FnMut(isize, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
         let first = origin + self.offset;
         match self.pattern.as_deref() {
             None => visit(first, self.size),
-            Some(Pattern::Repeat { count, stride, body, .. }) => {
-                (0..*count as isize).for_each(|i| body.for_each_run(first + i * stride, visit));
-            }
+            Some(Pattern::Repeat { count, stride, body, .. }) => (0..*count as isize)
+                .try_for_each(|i| body.try_for_each_run(first + i * stride, visit)),
             Some(Pattern::Table { width, offsets }) => {
-                offsets.iter().for_each(|&offset| visit(first + offset as isize, *width));
+                offsets.iter().try_for_each(|&offset| visit(first + offset as isize, *width))
             }
             Some(Pattern::List { parts, .. }) => {
-                parts.iter().for_each(|part| part.for_each_run(first, visit));
+                parts.iter().try_for_each(|part| part.try_for_each_run(first, visit))
             }
         }
     }
