@@ -8,10 +8,12 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use std::process::Command;
+use std::time::Duration;
+use std::{env, thread};
 
 use hosts::Host;
 use matchwire::{Rank, Tag};
-use support::{MATCHWIRE, Ran, Run, compile, example, limited, matchwire};
+use support::{MATCHWIRE, OpenMpi, Ran, Run, compile, example, limited, matchwire};
 use tempfile::TempDir;
 
 /// Two hosts on one wire. The test's thread is left on the first.
@@ -89,6 +91,30 @@ fn conforms_on_two_hosts_under_mpirun() {
         .args(["-x", "MATCHWIRE_STATS", MATCHWIRE, "conformance"])
         .run();
     require_traffic(ran.exits(0).prints(" passed, 0 failed\n"), 4, &["shm", "tcp"]);
+}
+
+#[test]
+fn a_rank_that_leaves_pmix_early_is_named_on_other_hosts() {
+    if matchwire_launch::is_launched() {
+        let mut bootstrap = matchwire_launch::from_environment(Duration::from_secs(60)).unwrap();
+        bootstrap.barrier().unwrap();
+        // The first on its host, so that the rank before it is on the other.
+        if bootstrap.rank() != 2 {
+            println!("{}", bootstrap.barrier().unwrap_err());
+        }
+        return;
+    }
+    let (cluster, test) = (Cluster::new(), thread::current());
+    for version in OpenMpi::BOTH {
+        let mut mpirun = cluster.spread(version.chosen_for(limited("mpirun")));
+        mpirun.arg(env::current_exe().unwrap()).args([
+            "--exact",
+            test.name().unwrap(),
+            "--nocapture",
+        ]);
+        let ran = mpirun.run();
+        ran.require(ran.stdout.matches("rank 2 exited while").count() == 3, "three errors");
+    }
 }
 
 #[test]

@@ -63,11 +63,22 @@ pub struct Info {
 impl Info {
     /// The directive `key`, set to true.
     pub fn flag(key: &CStr) -> Self {
-        let value = Value { kind: BOOL, data: Data { flag: true } };
+        Self::new(key, Value { kind: BOOL, data: Data { flag: true } })
+    }
+
+    pub fn new(key: &CStr, value: Value) -> Self {
         let mut info = Self { key: [0; 512], flags: 0, value };
         info.key[..key.count_bytes()].copy_from_slice(key.to_bytes());
         info
     }
+}
+
+/// `pmix_pdata_t`.
+#[repr(C)]
+pub struct Published {
+    pub proc: Proc,
+    pub key: [u8; 512],
+    pub value: Value,
 }
 
 pub type OpCallback = unsafe extern "C" fn(Status, *mut c_void);
@@ -76,6 +87,8 @@ pub type ValueCallback = unsafe extern "C" fn(Status, *mut Value, *mut c_void);
 pub type Init = unsafe extern "C" fn(*mut Proc, *mut Info, usize) -> Status;
 pub type Finalize = unsafe extern "C" fn(*const Info, usize) -> Status;
 pub type Put = unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status;
+pub type Publish = unsafe extern "C" fn(*const Info, usize) -> Status;
+pub type Lookup = unsafe extern "C" fn(*mut Published, usize, *const Info, usize) -> Status;
 pub type Commit = unsafe extern "C" fn() -> Status;
 pub type FenceNb =
     unsafe extern "C" fn(*const Proc, usize, *const Info, usize, OpCallback, *mut c_void) -> Status;
@@ -116,6 +129,7 @@ mod tests {
         layout!(ByteObject = "pmix_byte_object_t" { bytes: "bytes", size: "size" });
         layout!(Value = "pmix_value_t" { kind: "type", data: "data" });
         layout!(Info = "pmix_info_t" { key: "key", flags: "flags", value: "value" });
+        layout!(Published = "pmix_pdata_t" { proc: "proc", key: "key", value: "value" });
         let numbers = [
             ("PMIX_SUCCESS", SUCCESS.into()),
             ("PMIX_OPERATION_SUCCEEDED", OPERATION_SUCCEEDED.into()),
@@ -142,6 +156,8 @@ mod tests {
             ("Init", "pmix_proc_t *, pmix_info_t *, size_t".into()),
             ("Finalize", info.into()),
             ("Put", "uint8_t, const char *, pmix_value_t *".into()),
+            ("Publish", info.into()),
+            ("Lookup", format!("pmix_pdata_t *, size_t, {info}")),
             ("Commit", "void".into()),
             ("Fence_nb", format!("{proc}, size_t, {info}, void (*)(int, void *), void *")),
             ("Get", format!("{proc}, const char *, {info}, pmix_value_t **")),

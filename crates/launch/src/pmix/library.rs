@@ -1,6 +1,6 @@
 //! Safe calls into `libpmix`.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use super::Store;
-use super::abi::{self, Info, Proc, Status, Value};
+use super::abi::{self, Data, Info, Proc, Published, Status, Value};
 use crate::BootstrapError;
 
 /// If an MPI library has loaded one of this name, we get the same one, and share its connection.
@@ -22,6 +22,8 @@ pub(super) struct Connection {
     commit: abi::Commit,
     fence_nb: abi::FenceNb,
     get_nb: abi::GetNb,
+    publish: abi::Publish,
+    lookup: abi::Lookup,
 }
 
 impl Connection {
@@ -52,6 +54,8 @@ impl Connection {
             commit: function!(b"PMIx_Commit"),
             fence_nb: function!(b"PMIx_Fence_nb"),
             get_nb: function!(b"PMIx_Get_nb"),
+            publish: function!(b"PMIx_Publish"),
+            lookup: function!(b"PMIx_Lookup"),
         });
         // SAFETY: room for the answer, and no directives.
         let status = unsafe { init(&mut connection.me, ptr::null_mut(), 0) };
@@ -88,6 +92,32 @@ impl Connection {
         directives: &[Info],
     ) -> Result<Option<Vec<u8>>, BootstrapError> {
         self.store.bytes(Proc { rank, ..self.me }, key, directives)
+    }
+
+    /// Posts a number where every host can look for it, if the launcher has such a place. The
+    /// first under a key stays.
+    pub fn post(&self, key: &CStr, number: u32) {
+        let value = Value { kind: abi::UINT32, data: Data { uint32: number } };
+        // SAFETY: one entry, which PMIx copies.
+        unsafe { (self.publish)(&Info::new(&self.job_key(key), value), 1) };
+    }
+
+    /// What some rank has posted. It does not wait for one to.
+    pub fn posted(&self, key: &CStr) -> Option<u32> {
+        let Info { key, value, .. } =
+            Info::new(&self.job_key(key), Value { kind: 0, data: Data { uint32: 0 } });
+        let mut entry = Published { proc: self.me, key, value };
+        // SAFETY: room for one answer, and no directives. The kind says which member it holds.
+        unsafe {
+            let is_found = (self.lookup)(&mut entry, 1, ptr::null(), 0) == abi::SUCCESS;
+            (is_found && entry.value.kind == abi::UINT32).then(|| entry.value.data.uint32)
+        }
+    }
+
+    /// All jobs of a session post to one place.
+    fn job_key(&self, key: &CStr) -> CString {
+        let job = CStr::from_bytes_until_nul(&self.me.nspace).unwrap_or_default();
+        CString::new([key.to_bytes(), b".", job.to_bytes()].concat()).expect("it has no zero byte")
     }
 
     /// Enters a barrier of all ranks, which also brings what they have published to this host.

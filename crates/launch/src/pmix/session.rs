@@ -6,6 +6,7 @@
 //! A fence waits for ever for a rank that has finalized. So a rank that exits publishes a farewell
 //! for the round that it will miss, and a rank that waits long looks for that of the next rank,
 //! and passes it on as its own. That costs each rank one look a second, however large the job.
+//! That look finds only a rank on the same host, so the farewell is posted with the launcher too.
 
 use std::ffi::CString;
 use std::sync::mpsc::{self, Receiver};
@@ -66,6 +67,7 @@ impl Session {
     pub fn leave(self) {
         if !self.is_broken {
             self.say_farewell(self.rank);
+            self.connection.post(&self.key("farewell"), self.rank);
         }
     }
 
@@ -93,7 +95,9 @@ impl Session {
             if let Ok(status) = fence.recv_timeout(left.min(WATCH)) {
                 return Ok(status);
             }
-            if let Some(rank) = self.watch() {
+            if let Some(rank) =
+                self.watch().or_else(|| self.connection.posted(&self.key("farewell")))
+            {
                 self.say_farewell(rank);
                 return Err(BootstrapError::Exited { rank });
             }
