@@ -78,6 +78,9 @@ pub enum Error {
          of fields or the direction differs"
     )]
     Disagreement(Peer),
+    /// What a member has said while a map was built makes no sense.
+    #[error("{0} sent something that is not part of a map")]
+    Malformed(Peer),
     /// A field, or an offset in it, is more than memory could hold.
     #[error("the {0} fields of an exchange, or an offset in them, are too large for memory")]
     TooLarge(List),

@@ -17,12 +17,11 @@ pub struct Words {
 }
 
 impl Words {
-    /// Takes the first `len` off.
-    pub fn split_off_front(&mut self, len: usize) -> Self {
-        assert!(len <= self.len());
-        let range = self.range.start..self.range.start + len;
+    /// Takes the first `len` off, if there are so many.
+    pub fn split_off_front(&mut self, len: usize) -> Option<Self> {
+        let range = (len <= self.len()).then(|| self.range.start..self.range.start + len)?;
         self.range.start = range.end;
-        Self { buffer: Arc::clone(&self.buffer), range }
+        Some(Self { buffer: Arc::clone(&self.buffer), range })
     }
 
     pub fn items<T: Pod>(&self) -> &[T] {

@@ -19,6 +19,8 @@ mod bootstrap;
 mod client;
 mod environment;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod guardian;
 mod hub;
 mod launch;

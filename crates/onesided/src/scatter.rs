@@ -34,8 +34,12 @@ impl Scatter {
     /// if those make more than 4,194,304 evenly spaced runs.
     pub fn new(layout: &Layout) -> Result<Self> {
         let mut stripes = Vec::<Stripe>::new();
-        layout.for_each_run(|offset, len| {
-            let is_full = stripes.len() > MOST_STRIPES;
+        let too_many = || {
+            Error::Exhausted(
+                format!("a layout may have at most {MOST_STRIPES} uneven runs of blocks").into(),
+            )
+        };
+        layout.try_for_each_run(|offset, len| {
             match stripes.last_mut().filter(|last| last.len == len) {
                 Some(last @ Stripe { count: 1, .. }) => {
                     (last.count, last.stride) = (2, offset - last.offset)
@@ -46,15 +50,11 @@ impl Scatter {
                 {
                     last.count += 1;
                 }
-                _ if len == 0 || is_full => {}
+                _ if len == 0 => {}
                 _ => stripes.push(Stripe { offset, len, count: 1, stride: 0 }),
             }
-        });
-        let too_many = || {
-            Error::Exhausted(
-                format!("a layout may have at most {MOST_STRIPES} uneven runs of blocks").into(),
-            )
-        };
+            if stripes.len() > MOST_STRIPES { Err(too_many()) } else { Ok(()) }
+        })?;
         Self::compile(layout, stripes).ok_or_else(too_many)
     }
 

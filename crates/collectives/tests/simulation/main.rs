@@ -246,6 +246,19 @@ proptest! {
     }
 
     #[test]
+    fn any_notes_from_a_member_that_then_dies_fail_all(
+        trial in trial(),
+        notes in prop::collection::vec((1..9_usize, 0..1_u32 << 26), 0..30),
+    ) {
+        let mut network = trial.network(true);
+        for (to, bits) in notes.into_iter().filter(|&(to, _)| to < trial.size) {
+            network.forge(0, to, bits);
+        }
+        let results = trial.play(&mut network, &sum(), |_| trial.count + 1, Some((0, 0)));
+        prop_assert!(results.iter().all(Result::is_err), "{results:?}");
+    }
+
+    #[test]
     fn a_panic_among_members_that_disagree_fails_all(trial in trial(), more in select(&[1, 3000][..])) {
         prop_assume!(trial.size > 1);
         let trial = Trial { kind: Kind::Allreduce, count: trial.count + 1, ..trial };

@@ -7,7 +7,8 @@ use std::task::Poll;
 
 use matchwire_collectives::{Buffers, Call, Collectives, Group, GroupOptions, Result};
 use mtl_core::{
-    Engine, EngineConfig, Event, Link, MatchBits, Mtl, Pattern, Peer, Piece, Progress, Service,
+    Engine, EngineConfig, Event, Link, MatchBits, Mtl, Pattern, Peer, Piece, Progress, SendMode,
+    Service, Started, Token,
 };
 
 /// So short that most messages wait for their receives, and travel in several frames.
@@ -157,6 +158,21 @@ impl Network {
             std::iter::from_fn(|| member.engine.improbe(anything).unwrap()).count()
         };
         self.members.iter_mut().filter(|member| !member.is_dead).map(count).sum()
+    }
+
+    /// Sends an empty message from one member to another, with any track and note.
+    pub fn forge(&mut self, from: usize, to: usize, low_bits: u32) {
+        const FIRST_CONTEXT: u64 = 1 << 55;
+        let (to, bits) =
+            (self.peer(to), Service::Collectives.bits(FIRST_CONTEXT | u64::from(low_bits)));
+        let sent = self.members[from].engine.isend(
+            to,
+            bits,
+            Vec::new().into(),
+            SendMode::Standard,
+            Token(0),
+        );
+        assert!(matches!(sent, Ok(Started::Done(_))));
     }
 
     pub fn peer(&self, position: usize) -> Peer {

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use mtl_core::Peer;
 
 use super::cuts::Cuts;
+use crate::MAX_INDICES;
 use crate::indices::{Listing, Run};
 use crate::wire::Address;
 
@@ -66,6 +67,18 @@ impl Card {
 
     pub(super) fn is_refused(&self) -> bool {
         self.flags & REFUSED != 0
+    }
+
+    pub(super) fn weight(&self) -> u64 {
+        self.weight
+    }
+
+    /// Whether some lists could have given it.
+    pub(super) fn is_sound(&self) -> bool {
+        let (held, most) = (u64::from(self.held), MAX_INDICES as u64);
+        held <= most
+            && (held..=held + most).contains(&self.weight)
+            && self.first_held.checked_add(held.saturating_sub(1)).is_some()
     }
 
     /// All that the member holds, if that is consecutive indices. The run may be empty.

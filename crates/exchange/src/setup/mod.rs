@@ -95,8 +95,11 @@ impl<'a> Draft<'a> {
         if let Some(card) = cards.iter().find(|card| card.is_refused()) {
             return Err(Error::Refused(card.peer()));
         }
+        if let Some(card) = cards.iter().find(|card| !card.is_sound()) {
+            return Err(Error::Malformed(card.peer()));
+        }
         let me = cards.iter().position(|card| *card == self.card).ok_or(Error::NotAMember)?;
-        let roster = Roster::new(cards.iter().map(Card::address).collect(), me);
+        let roster = Roster::new(cards, me);
         let intervals: Option<Vec<_>> = cards.iter().map(Card::held_interval).collect();
         let (phase, lane, posts) = match intervals {
             Some(held) => (Phase::Answers, Lane::ANSWERS, answers::own(&roster, &held, &lists[1])),

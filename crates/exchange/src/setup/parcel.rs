@@ -44,16 +44,21 @@ impl Parcel {
         Sealed([head.into()].into_iter().chain(self.0.into_iter().map(|one| one.words)).collect())
     }
 
-    pub fn open(mut rest: Words) -> Self {
-        let count = rest.split_off_front(1)[0] as usize;
-        let labels = rest.split_off_front(4 * count);
-        let section = |&[kind, partner, low, high]: &[u32; 4]| Section {
-            list: [List::Held, List::Wanted][kind as usize / 2],
-            form: [Form::Regular, Form::Singles][kind as usize % 2],
-            partner: partner as usize,
-            words: rest.split_off_front((high as usize) << 32 | low as usize),
+    /// `None` unless it is a parcel of a map with so many members, whose sections hold whole
+    /// `items`: a number of words for each form.
+    pub fn open(mut rest: Words, members: usize, items: [usize; 2]) -> Option<Self> {
+        let count = rest.split_off_front(1)?[0] as usize;
+        let labels = rest.split_off_front(4 * count)?;
+        let section = |&[kind, partner, low, high]: &[u32; 4]| {
+            let (kind, partner) = (kind as usize, partner as usize);
+            let words = rest.split_off_front((high as usize) << 32 | low as usize)?;
+            let list = *[List::Held, List::Wanted].get(kind / 2)?;
+            let is_sound = partner < members && words.len().is_multiple_of(items[kind % 2]);
+            let form = [Form::Regular, Form::Singles][kind % 2];
+            is_sound.then_some(Section { list, form, partner, words })
         };
-        Self(labels.items().iter().map(section).collect())
+        let sections = labels.items().iter().map(section).collect::<Option<_>>()?;
+        rest.is_empty().then_some(Self(sections))
     }
 }
 
@@ -73,5 +78,42 @@ impl Sealed {
         let plan = Layout::structure(parts).expect("the parts are in memory").compile();
         // SAFETY: the caller's promise, and the plan's offsets are the addresses of the words.
         unsafe { SendBuf::from_plan(std::ptr::null(), Arc::new(plan), 1) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn flat(parcel: Parcel) -> Vec<u32> {
+        parcel.seal().0.iter().flat_map(|words| words.to_vec()).collect()
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 5000, failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_parcel_is_refused_or_is_what_was_sent(
+            changes in prop::collection::vec((any::<Index>(), prop_oneof![0..14_u32, any::<u32>()]), 0..4),
+            cut in prop_oneof![Just(0), 0..30_usize],
+        ) {
+            let mut parcel = Parcel::default();
+            parcel.push(List::Held, Form::Regular, 1, vec![5; 12]);
+            parcel.push(List::Wanted, Form::Singles, 2, vec![6; 9]);
+            let mut words = flat(parcel);
+            words.truncate(words.len() - cut);
+            changes.iter().for_each(|(at, word)| *at.get_mut(&mut words) = *word);
+            match Parcel::open(words.clone().into(), 3, [6, 3]) {
+                None => prop_assert!(cut > 0 || !changes.is_empty()),
+                Some(parcel) => {
+                    prop_assert!(parcel.0.iter().all(|it| it.partner < 3 && it.words.len() % 3 == 0));
+                    prop_assert!(words == [0] || flat(parcel) == words);
+                }
+            }
+        }
     }
 }

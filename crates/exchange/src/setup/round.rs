@@ -12,8 +12,11 @@ use std::task::Poll;
 use bytemuck::{Pod, Zeroable};
 use mtl_core::{Mtl, Peer, RecvBuf, SendBuf};
 
+use super::Card;
 use super::parcel::{Parcel, Sealed, Section};
 use crate::exchanges::Batch;
+use crate::indices::{Run, Single};
+use crate::positions::Grid;
 use crate::wire::{Address, Lane, Note};
 use crate::{Error, Exchanges};
 
@@ -24,14 +27,19 @@ const MOST_ROUNDS: usize = 4;
 pub struct Roster {
     pub members: Vec<Address>,
     pub me: usize,
+    /// No parcel is longer.
+    most_words: u64,
     /// The sends of parcels each keep a clone of the first, and those of notices of the second.
     sending: Arc<()>,
     notifying: Arc<()>,
 }
 
 impl Roster {
-    pub fn new(members: Vec<Address>, me: usize) -> Self {
-        Self { members, me, sending: Arc::new(()), notifying: Arc::new(()) }
+    pub fn new(cards: &[Card], me: usize) -> Self {
+        // An index gives rise to less than 16 words, and a member to less than 32 of labels.
+        let most_words = cards.iter().map(|card| 16 * card.weight() + 32).sum();
+        let members = cards.iter().map(Card::address).collect();
+        Self { members, me, most_words, sending: Arc::new(()), notifying: Arc::new(()) }
     }
 
     /// Whether some send is left that its receiver is sure to take, in a set-up that has so ended.
@@ -229,6 +237,10 @@ impl Round {
         let batch = all.open(Note::SETUP);
         for (distance, notice) in self.notices.iter().enumerate().filter(|(_, one)| one.words > 0) {
             let (from, words) = (roster.before(distance), notice.words as usize);
+            if notice.words > roster.most_words {
+                self.failure.get_or_insert(Error::Malformed(roster.members[from].peer));
+                continue;
+            }
             parcels[from] = datatype::table_with_capacity(words);
             parcels[from].resize(words, 0);
             // SAFETY: as in `pass_notices`.
@@ -257,11 +269,20 @@ impl Round {
         if let Some(error) = self.failure.take().or(news) {
             return Err(error);
         }
-        let sections = |(member, words): (usize, Vec<u32>)| match member == roster.me {
-            true => mem::take(&mut self.own).0,
-            false if words.is_empty() => Vec::new(),
-            false => Parcel::open(words.into()).0,
+        let items = match self.lane {
+            Lane::QUESTIONS => [size_of::<Run>(), size_of::<Single>()],
+            _ => [size_of::<Grid>(), size_of::<u32>()],
         };
-        Ok(parcels.into_iter().enumerate().flat_map(sections).collect())
+        let mut sections = Vec::new();
+        for (member, words) in parcels.into_iter().enumerate() {
+            if member == roster.me {
+                sections.append(&mut self.own.0);
+            } else if !words.is_empty() {
+                let parcel =
+                    Parcel::open(words.into(), roster.members.len(), items.map(|it| it / 4));
+                sections.extend(parcel.ok_or(Error::Malformed(roster.members[member].peer))?.0);
+            }
+        }
+        Ok(sections)
     }
 }

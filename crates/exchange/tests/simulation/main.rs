@@ -144,6 +144,43 @@ proptest! {
             prop_assert!(error.to_string().starts_with(&Peer(victim as u32).to_string()), "{error}");
         }
     }
+
+    #[test]
+    fn members_that_never_got_the_cards_release_the_rest(wiring in Wiring::any(), ranks in 2..=8_usize, unlucky: u8) {
+        let mut world = World::new(wiring, ranks);
+        let (lists, victim) = (decomposition(ranks, &mut world.dice), world.dice.below(ranks));
+        let (members, lost) = (Vec::from_iter((0..ranks as u32).map(Peer)), Peer(victim as u32));
+        world.doom = Some((victim, 0));
+        let maps = world.try_maps_by(&lists, |at, rank, draft, cards| {
+            if unlucky >> at & 1 == 0 {
+                return draft.start(cards);
+            }
+            // SAFETY: a rank has one endpoint, which it drops first.
+            unsafe { draft.withdraw(&mut rank.exchanges, &mut rank.mtl, &members, lost) };
+            Err(Error::MemberFailed(lost))
+        });
+        for map in maps.into_iter().flatten() {
+            prop_assert!(map.unwrap_err().to_string().starts_with(&lost.to_string()));
+        }
+    }
+
+    /// Rank 0 reads a changed card of a rank that then dies, and so has to end by itself.
+    #[test]
+    fn no_card_makes_a_member_panic_or_hang(
+        changes in prop::collection::vec((prop_oneof![2..8_usize, 2..264_usize], any::<u32>(), 0..32), 1..4),
+        wiring in Wiring::any(),
+    ) {
+        let mut world = World::new(wiring, 2);
+        let lists = decomposition(2, &mut world.dice);
+        world.doom = Some((1, 0));
+        let maps = world.try_maps_by(&lists, |_, _, draft, cards| {
+            let mut cards = cards.to_vec();
+            let words: &mut [u32] = bytemuck::cast_slice_mut(&mut cards[1..]);
+            changes.iter().for_each(|&(at, word, shift)| words[at] = !words[at] ^ word >> shift);
+            draft.start(&cards)
+        });
+        prop_assert!(maps[0].as_ref().unwrap().as_ref().unwrap_err().to_string().starts_with("rank 1 "));
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use matchwire_exchange::{Draft, Exchanges, Map, Result};
+use matchwire_exchange::{Card, Draft, Exchanges, Map, Result, Setup};
 use mtl_core::{MatchBits, Mtl, Pattern, Peer, Progress, Service};
 
 use crate::lists::{Dice, Lists};
@@ -70,6 +70,15 @@ impl World {
     }
 
     pub fn try_maps(&mut self, lists: &Lists) -> Vec<Option<Result<Map>>> {
+        self.try_maps_by(lists, |_, _, draft, cards| draft.start(cards))
+    }
+
+    /// `start` takes each rank from its draft and the cards to its set-up.
+    pub fn try_maps_by(
+        &mut self,
+        lists: &Lists,
+        mut start: impl FnMut(usize, &mut Rank, Draft, &[Card]) -> Result<Setup>,
+    ) -> Vec<Option<Result<Map>>> {
         let ranks = self.ranks.iter_mut().flatten().zip(lists);
         let drafts: Vec<_> = ranks
             .map(|(rank, [held, wanted])| {
@@ -77,7 +86,9 @@ impl World {
             })
             .collect();
         let cards: Vec<_> = drafts.iter().map(Draft::card).collect();
-        let mut setups: Vec<_> = drafts.into_iter().map(|draft| draft.start(&cards)).collect();
+        let mut setups: Vec<_> = (self.ranks.iter_mut().flatten().zip(drafts).enumerate())
+            .map(|(at, (rank, draft))| start(at, rank, draft, &cards))
+            .collect();
         self.run(|at, Rank { mtl, exchanges }| match &mut setups[at] {
             // SAFETY: a rank has one endpoint, which it drops first.
             Ok(setup) => unsafe { setup.poll(exchanges, mtl) },

@@ -186,3 +186,62 @@ fn check_magic(theirs: &[u8; 4]) -> io::Result<()> {
 fn invalid(reason: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, reason)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Shutdown, TcpListener};
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz::{Edit, config, edited, edits};
+
+    /// Passes on the next `len` bytes, edited, and closes after them if they have changed.
+    fn relay(mut from: &TcpStream, mut to: &TcpStream, len: usize, edits: Vec<Edit>) -> bool {
+        let mut bytes = vec![0; len];
+        from.read_exact(&mut bytes).unwrap();
+        let passed = edited(bytes.clone(), edits);
+        to.write_all(&passed).unwrap();
+        if passed != bytes {
+            to.shutdown(Shutdown::Write).unwrap();
+        }
+        passed.starts_with(&bytes)
+    }
+
+    fn finish<T>(mut step: impl FnMut() -> io::Result<T>) -> Option<T> {
+        let blocks = |result: &io::Result<T>| {
+            result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        };
+        std::iter::repeat_with(&mut step).find(|result| !blocks(result))?.ok()
+    }
+
+    proptest! {
+        #![proptest_config(config(200))]
+
+        #[test]
+        fn only_what_was_sent_is_accepted(message in 0..3, edits in edits()) {
+            let (listener, secret) = (TcpListener::bind("127.0.0.1:0")?, Secret::new([7; 16])?);
+            let [(caller, to_caller), (host, to_host)] = [(); 2].map(|()| {
+                let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+                // No port is left in TIME_WAIT, of which a long run would run out.
+                sockopt::set_socket_linger(&near, Some(Duration::ZERO)).unwrap();
+                (near, listener.accept().unwrap().0)
+            });
+            let (mut caller, mut host) = (Sealed::call(caller, &secret)?, Sealed::answer(host, &secret)?);
+            let edits_of = |at| if at == message { edits.clone() } else { Vec::new() };
+
+            let is_whole = relay(&to_caller, &to_host, OPENING, edits_of(0));
+            prop_assert_eq!(finish(|| host.shake_hands()).is_some(), is_whole);
+            if message > 0 {
+                let is_whole = relay(&to_host, &to_caller, OPENING, edits_of(1));
+                prop_assert_eq!(finish(|| caller.shake_hands()).is_some(), is_whole);
+            }
+            if message > 1 {
+                caller.write_all(b"a record").and_then(|()| caller.flush())?;
+                let (is_whole, mut plain) = (relay(&to_caller, &to_host, 10 + TAG, edits_of(2)), [0; 99]);
+                let read = finish(|| host.read(&mut plain)).map(|len| &plain[..len]);
+                prop_assert_eq!(read, is_whole.then_some(&b"a record"[..]));
+            }
+        }
+    }
+}
