@@ -27,10 +27,10 @@ impl Cluster {
         let hosts = [Host::new(), Host::new()];
         hosts[0].wire(&hosts[1], "wire0", ["10.77.0.1/24", "10.77.0.2/24"]);
         hosts[0].enter();
-        // As ssh would, it runs the command elsewhere, with none of our environment.
+        // As ssh would, it runs the command elsewhere, with next to none of our environment.
         let (folder, second) = (tempfile::tempdir().unwrap(), hosts[1].path());
         let agent = format!(
-            "#!/bin/sh\nshift\nexec env -i PATH=\"$PATH\" nsenter --net={second} unshare --uts \
+            "#!/bin/sh\nshift\nexec env -i PATH=\"$PATH\" HOME=\"$HOME\" nsenter --net={second} unshare --uts \
              sh -c \"hostname second; $*\"\n"
         );
         fs::write(folder.path().join("agent"), agent).unwrap();

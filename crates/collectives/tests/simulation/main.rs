@@ -238,7 +238,8 @@ proptest! {
         more in select(&[1, 3000][..]),
         when in prop_oneof![Just(0), 0..100_usize],
     ) {
-        prop_assume!(trial.size > 1 && trial.kind != Kind::Barrier);
+        let kind = if trial.kind == Kind::Barrier { Kind::Allreduce } else { trial.kind };
+        let trial = Trial { kind, size: trial.size.max(2), ..trial };
         let count_of = |at| trial.count + if at == odd % trial.size { more } else { 0 };
         let death = Some((victim % trial.size, when));
         let results = trial.play(&mut trial.network(true), &sum(), count_of, death);
@@ -260,8 +261,7 @@ proptest! {
 
     #[test]
     fn a_panic_among_members_that_disagree_fails_all(trial in trial(), more in select(&[1, 3000][..])) {
-        prop_assume!(trial.size > 1);
-        let trial = Trial { kind: Kind::Allreduce, count: trial.count + 1, ..trial };
+        let trial = Trial { size: trial.size.max(2), kind: Kind::Allreduce, count: trial.count + 1, ..trial };
         let mut network = trial.network(true);
         let panics = Reducer::custom(|_: u32, _| std::panic::resume_unwind(Box::new(())));
         let count_of = |at| trial.count + if at < trial.size / 2 { 0 } else { more };

@@ -78,7 +78,16 @@ impl Session {
     fn fetch(&self, rank: u32) -> Result<Vec<u8>, BootstrapError> {
         let (mut bytes, mut pieces) = (Vec::new(), 0);
         while bytes.len() == pieces * PIECE {
-            let piece = self.connection.fetch(rank, &self.key(pieces), &[])?;
+            let key = self.key(pieces);
+            let mut piece =
+                self.connection.fetch(rank, &key, &[Info::flag(IMMEDIATE)]).ok().flatten();
+            if piece.is_none() {
+                // PMIx 5 ends a fence without a rank that has gone, and then asks its host for ever.
+                if let Some(rank) = self.connection.posted(&self.key("farewell")) {
+                    return Err(BootstrapError::Exited { rank });
+                }
+                piece = self.connection.fetch(rank, &key, &[])?;
+            }
             bytes.extend(piece.ok_or(BootstrapError::Exited { rank })?);
             pieces += 1;
         }
