@@ -110,7 +110,7 @@ impl Connection {
         // SAFETY: room for one answer, and no directives. The kind says which member it holds.
         unsafe {
             let is_found = (self.lookup)(&mut entry, 1, ptr::null(), 0) == abi::SUCCESS;
-            (is_found && entry.value.kind == abi::UINT32).then(|| entry.value.data.uint32)
+            (is_found && entry.value.kind == abi::UINT32).then_some(entry.value.data.uint32)
         }
     }
 
