@@ -1,10 +1,9 @@
 //! Keeps each completion until the thread that started its request asks for it.
 
-use std::mem;
+use std::{io, mem};
 
 use matchwire_exchange::Exchanges;
 use matchwire_onesided::Rma;
-
 use mtl_core::{Completion, Mtl, Peer, Progress, RequestId, Service, Started, Status, Token};
 use slab::Slab;
 
@@ -95,8 +94,11 @@ impl Requests {
     }
 
     /// Drives the endpoint one step. Returns whether it had anything to do.
+    ///
+    /// It can run the user's destructors and loggers. C's ABI makes their panics abort, since
+    /// unwinding would end the borrows of buffers that the endpoint still has.
     #[inline]
-    pub fn progress(&mut self) -> bool {
+    pub extern "C" fn progress(&mut self) -> bool {
         let progress = match &mut self.rma {
             None => self.endpoint.progress(),
             Some(rma) => progress_with(rma, &mut self.endpoint),
@@ -135,6 +137,10 @@ impl Requests {
             }
         }
         is_done(self)
+    }
+
+    pub fn may_sleep(&mut self) -> io::Result<bool> {
+        Ok(!self.progress() && !self.start_rma_if_called_for() && self.endpoint.may_sleep()?)
     }
 
     #[cold]
@@ -178,7 +184,8 @@ impl Requests {
 
 #[cold]
 fn new_rma(me: Peer) -> Box<Rma> {
-    Box::new(Rma::new(me))
+    // SAFETY: a job has one endpoint, and gives no other request a token of this service's.
+    Box::new(unsafe { Rma::new(me) })
 }
 
 #[inline(never)]

@@ -21,6 +21,11 @@ use self::network::{Endpoint, Network, Wiring};
 const WORDS: usize = size_of::<Descriptor>() / 8;
 const GUARD: u64 = 0xa5a5;
 
+fn rma_of(rank: u32) -> Rma {
+    // SAFETY: each is kept with one endpoint, whose other requests have a runtime's tokens.
+    unsafe { Rma::new(Peer(rank)) }
+}
+
 /// Three ranks, of which rank 0 has registered the middle third of its memory.
 struct World {
     network: Network,
@@ -32,7 +37,7 @@ struct World {
 impl World {
     fn new() -> Self {
         let (network, endpoints) = Network::job(Wiring::PLAIN, 3, 1 << 16);
-        let mut ranks: Vec<_> = endpoints.into_iter().zip((0..).map(Peer).map(Rma::new)).collect();
+        let mut ranks: Vec<_> = endpoints.into_iter().zip((0..).map(rma_of)).collect();
         let (mut memory, (mtl, rma)) = (vec![GUARD; 96], &mut ranks[0]);
         let middle =
             ptr::slice_from_raw_parts_mut(memory.as_mut_ptr().wrapping_add(32).cast(), 256);
@@ -121,7 +126,7 @@ proptest! {
 
 #[test]
 fn a_region_past_the_limit_is_refused() {
-    let mut rma = Rma::new(Peer(0));
+    let mut rma = rma_of(0);
     // SAFETY: there are no bytes.
     let mut lend = || unsafe { rma.lend(ptr::slice_from_raw_parts_mut(ptr::dangling_mut(), 0)) };
     assert!((0..1 << 20).all(|_| lend().is_ok()));

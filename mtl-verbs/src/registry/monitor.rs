@@ -4,11 +4,11 @@
 //! unmaps, moves or discards part of one is held until our thread has read of it. Unlike hooks on
 //! `munmap`, this sees raw system calls and the C library's own.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{fs, io, mem, thread};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io, mem, process, thread};
 
 use linux_raw_sys::general::{
     UFFD_API, UFFD_EVENT_REMAP, UFFD_FEATURE_EVENT_REMAP, UFFD_FEATURE_EVENT_REMOVE,
@@ -32,6 +32,16 @@ struct Log {
     count: u64,
 }
 
+impl Log {
+    fn record(&mut self, change: Range<usize>) {
+        if self.changes.len() == HISTORY {
+            self.changes.pop_front();
+        }
+        self.changes.push_back(change);
+        self.count += 1;
+    }
+}
+
 /// There is one for the process and for good, because a mapping can have only one userfaultfd,
 /// and a forked child's copy of the descriptor would hold us up if nobody read it.
 pub struct Monitor {
@@ -40,10 +50,14 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Or why this process cannot have one.
+    /// Or why this process cannot have one. A forked child gets its own, as the descriptor that it
+    /// inherits is for the parent's memory.
     pub fn get() -> Result<&'static Self, &'static io::Error> {
-        static MONITOR: OnceLock<io::Result<&Monitor>> = OnceLock::new();
-        MONITOR.get_or_init(Self::start).as_ref().copied()
+        static BY_PROCESS: Mutex<BTreeMap<u32, &io::Result<&Monitor>>> =
+            Mutex::new(BTreeMap::new());
+        let mut all = BY_PROCESS.lock().unwrap_or_else(PoisonError::into_inner);
+        let ours = *all.entry(process::id()).or_insert_with(|| Box::leak(Box::new(Self::start())));
+        ours.as_ref().copied()
     }
 
     fn start() -> io::Result<&'static Self> {
@@ -51,7 +65,7 @@ impl Monitor {
             | UserfaultfdFlags::NONBLOCK
             | UserfaultfdFlags::from_bits_retain(UFFD_USER_MODE_ONLY);
         let log = Mutex::new(Log { changes: VecDeque::with_capacity(HISTORY), count: 0 });
-        // SAFETY: the descriptor is used only for events, and changes no memory.
+        // SAFETY: no page is protected or left for us to fill, so no thread waits on a fault.
         let file = unsafe { userfaultfd(flags) }?;
         let monitor = Self { file, log };
         let features =
@@ -116,44 +130,53 @@ impl Monitor {
                     _ => message.arg.remove.start..message.arg.remove.end,
                 }
             };
-            if log.changes.len() == HISTORY {
-                log.changes.pop_front();
-            }
-            log.changes.push_back(change.start as usize..change.end as usize);
-            log.count += 1;
+            log.record(change.start as usize..change.end as usize);
         }
     }
 
-    /// Starts to report changes to `memory`, and returns all that this covers. It cannot where a file
-    /// lies behind the memory, since another process could replace those pages.
-    pub fn watch(&self, memory: &Range<usize>) -> Option<Range<usize>> {
-        let maps = fs::read("/proc/self/maps").ok()?;
-        let mut covered = memory.start..memory.start;
+    /// Starts to report changes to `memory`, and returns whether it can. It cannot where the program
+    /// has a userfaultfd of its own, or where a file lies behind the memory, since another process
+    /// could replace those pages.
+    ///
+    /// # Safety
+    ///
+    /// Every page of it must be present.
+    pub unsafe fn watch(&self, memory: &Range<usize>) -> bool {
+        // SAFETY: the caller's promise.
+        if unsafe { self.is_intact(memory) } {
+            // This changes nothing in a mapping of ours, and is refused in another's.
+            return self.register(pages_of(memory)).is_ok();
+        }
+        let Ok(maps) = fs::read("/proc/self/maps") else { return false };
+        let mut covered = memory.start;
         for (pages, is_private) in String::from_utf8_lossy(&maps).lines().filter_map(parse_mapping)
         {
-            // Whole mappings, so that none is split.
-            if covered.end < memory.end
-                && pages.contains(&covered.end)
-                && is_private
-                && self.register(pages.clone()).is_ok()
-            {
-                covered = covered.start.min(pages.start)..pages.end;
+            if covered < memory.end && pages.contains(&covered) && is_private {
+                // It may have taken the place of a watched mapping, with no event.
+                self.log().record(pages.clone());
+                // Whole mappings, so that none is split.
+                if self.register(pages.clone()).is_ok() {
+                    covered = pages.end;
+                }
             }
         }
-        (covered.end >= memory.end).then_some(covered)
+        covered >= memory.end
     }
 
-    /// Whether `memory` lies in one watched mapping, and every change to that is in the log.
+    /// Whether `memory` lies in one mapping that has a userfaultfd, whoever's it is, and every change
+    /// that ours has to report is in the log.
     ///
     /// Events alone are not enough: `shmat` replaces a mapping without one, and another thread's
     /// `munmap` frees the addresses before we hear of it. This request fails in both cases, and
     /// otherwise stops at the first page that is present, whatever the length.
-    pub fn is_watching(&self, memory: &Range<usize>) -> bool {
-        let page = rustix::param::page_size();
-        let pages = memory.start / page * page..memory.end.next_multiple_of(page);
+    ///
+    /// # Safety
+    ///
+    /// It fills the pages before that one with zeroes, so no other userfaultfd may be due to fill them.
+    pub unsafe fn is_intact(&self, memory: &Range<usize>) -> bool {
         let filled = self.control(
             UFFDIO_ZEROPAGE,
-            uffdio_zeropage { range: range(pages), mode: 0, zeropage: 0 },
+            uffdio_zeropage { range: range(pages_of(memory)), mode: 0, zeropage: 0 },
         );
         filled.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
     }
@@ -168,6 +191,11 @@ impl Monitor {
     }
 }
 
+fn pages_of(memory: &Range<usize>) -> Range<usize> {
+    let page = rustix::param::page_size();
+    memory.start / page * page..memory.end.next_multiple_of(page)
+}
+
 fn range(pages: Range<usize>) -> uffdio_range {
     uffdio_range { start: pages.start as u64, len: pages.len() as u64 }
 }
@@ -178,4 +206,44 @@ fn parse_mapping(line: &str) -> Option<(Range<usize>, bool)> {
     let (start, end) = fields.next()?.split_once('-')?;
     let address = |hex| usize::from_str_radix(hex, 16).ok();
     Some((address(start)?..address(end)?, fields.next()?.ends_with('p') && fields.nth(2)? == "0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr;
+
+    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+    use super::*;
+
+    fn hears_of_an_unmapping() -> bool {
+        let (monitor, len) = (Monitor::get().unwrap(), rustix::param::page_size());
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::POPULATE);
+        // SAFETY: the page is the test's own, and is present.
+        unsafe {
+            let start = mmap_anonymous(ptr::null_mut(), len, access, flags).unwrap();
+            let page = start.addr()..start.addr() + len;
+            let is_watched = monitor.watch(&page);
+            let mut seen = monitor.log().count;
+            munmap(start, len).unwrap();
+            is_watched && std::iter::from_fn(|| monitor.next_change(&mut seen)).any(|it| it == page)
+        }
+    }
+
+    #[test]
+    fn a_forked_child_hears_of_its_own_changes() {
+        assert!(hears_of_an_unmapping());
+        let mut status = -1;
+        // SAFETY: the child takes no lock that another test does, and never returns.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(
+                    !std::panic::catch_unwind(hears_of_an_unmapping).unwrap_or(false) as _
+                ),
+                child => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+            }
+        }
+        assert_eq!(status, 0);
+    }
 }
