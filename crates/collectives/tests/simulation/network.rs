@@ -7,7 +7,8 @@ use std::task::Poll;
 
 use matchwire_collectives::{Buffers, Call, Collectives, Group, GroupOptions, Result};
 use mtl_core::{
-    Engine, EngineConfig, Event, Link, MatchBits, Mtl, Pattern, Peer, Piece, Progress, Service,
+    Engine, EngineConfig, Event, Link, MatchBits, Mtl, Pattern, Peer, Piece, Progress, SendMode,
+    Service, Started, Token,
 };
 
 /// So short that most messages wait for their receives, and travel in several frames.
@@ -145,12 +146,42 @@ impl Network {
                 break;
             }
         }
-        self.members.iter_mut().map(Member::conclude).collect()
+        let is_whole = !self.members.iter().any(|member| member.is_dead);
+        self.members.iter_mut().map(|member| member.conclude(is_whole)).collect()
+    }
+
+    /// Takes the messages that the survivors have not received, and counts them.
+    pub fn sweep(&mut self) -> usize {
+        let anything = Pattern::new(Service::Collectives.bits(0), MatchBits::RUNTIME);
+        let count = |member: &mut Member| {
+            while member.engine.progress() != Progress::Idle {}
+            std::iter::from_fn(|| member.engine.improbe(anything).unwrap()).count()
+        };
+        self.members.iter_mut().filter(|member| !member.is_dead).map(count).sum()
+    }
+
+    /// Sends an empty message from one member to another, with any track and note.
+    pub fn forge(&mut self, from: usize, to: usize, low_bits: u32) {
+        const FIRST_CONTEXT: u64 = 1 << 55;
+        let (to, bits) =
+            (self.peer(to), Service::Collectives.bits(FIRST_CONTEXT | u64::from(low_bits)));
+        let sent = self.members[from].engine.isend(
+            to,
+            bits,
+            Vec::new().into(),
+            SendMode::Standard,
+            Token(0),
+        );
+        assert!(matches!(sent, Ok(Started::Done(_))));
+    }
+
+    pub fn peer(&self, position: usize) -> Peer {
+        Peer((self.members.len() - 1 - position) as u32)
     }
 
     fn kill(&mut self, position: usize) {
         self.members[position].is_dead = true;
-        let peer = Peer((self.members.len() - 1 - position) as u32);
+        let peer = self.peer(position);
         for inbox in self.inboxes.borrow_mut().iter_mut() {
             inbox.push_back((peer, vec![], vec![]));
         }
@@ -158,12 +189,14 @@ impl Network {
 }
 
 impl Member {
-    fn conclude(&mut self) -> Option<Result<()>> {
+    /// Only a death may leave messages over, and only empty ones.
+    fn conclude(&mut self, is_whole: bool) -> Option<Result<()>> {
         let Some(Poll::Ready(result)) = self.result.take().filter(|_| !self.is_dead) else {
             return None;
         };
         let anything = Pattern::new(Service::Collectives.bits(0), MatchBits::RUNTIME);
-        assert_eq!(self.engine.iprobe(anything), Ok(None), "a message was left over");
+        let left_over = self.engine.iprobe(anything).unwrap().filter(|it| is_whole || it.len > 0);
+        assert_eq!(left_over, None, "a message was left over");
         assert!(!matches!(self.engine.progress(), Progress::Completed(_)), "a request was too");
         Some(result)
     }

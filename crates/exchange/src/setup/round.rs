@@ -12,26 +12,44 @@ use std::task::Poll;
 use bytemuck::{Pod, Zeroable};
 use mtl_core::{Mtl, Peer, RecvBuf, SendBuf};
 
+use super::Card;
 use super::parcel::{Parcel, Sealed, Section};
 use crate::exchanges::Batch;
+use crate::indices::{Run, Single};
+use crate::positions::Grid;
 use crate::wire::{Address, Lane, Note};
 use crate::{Error, Exchanges};
+
+/// Questions, delivery, answers and receipts.
+const MOST_ROUNDS: usize = 4;
 
 /// The members of a map, in order.
 pub struct Roster {
     pub members: Vec<Address>,
     pub me: usize,
-    /// The sends of parcels each keep a clone of it.
+    /// No parcel is longer.
+    most_words: u64,
+    /// The sends of parcels each keep a clone of the first, and those of notices of the second.
     sending: Arc<()>,
+    notifying: Arc<()>,
 }
 
 impl Roster {
-    pub fn new(members: Vec<Address>, me: usize) -> Self {
-        Self { members, me, sending: Arc::new(()) }
+    pub fn new(cards: &[Card], me: usize) -> Self {
+        // An index gives rise to less than 16 words, and a member to less than 32 of labels.
+        let most_words = cards.iter().map(|card| 16 * card.weight() + 32).sum();
+        let members = cards.iter().map(Card::address).collect();
+        Self { members, me, most_words, sending: Arc::new(()), notifying: Arc::new(()) }
     }
 
-    pub fn is_sending(&self) -> bool {
-        Arc::strong_count(&self.sending) > 1
+    /// Whether some send is left that its receiver is sure to take, in a set-up that has so ended.
+    pub fn is_sending<T>(&self, ending: &Result<T, Error>) -> bool {
+        let is_used = |arc| Arc::strong_count(arc) > 1;
+        match ending {
+            Ok(_) => is_used(&self.sending) || is_used(&self.notifying),
+            Err(Error::Unheld { .. }) => is_used(&self.notifying),
+            Err(_) => false,
+        }
     }
 
     pub fn own_address(&self) -> Address {
@@ -78,6 +96,39 @@ impl Notice {
             _ => Some(Error::MemberFailed(Peer(self.peer))),
         }
     }
+}
+
+/// Sends the notices of every step of every round, with bad news. It needs nobody's card, as notices
+/// go under their sender's number. `members` are in the order of the cards.
+pub fn withdraw<M: Mtl + ?Sized>(
+    all: &mut Exchanges,
+    mtl: &mut M,
+    me: Address,
+    members: &[Peer],
+    error: &Error,
+) {
+    let Some(position) = members.iter().position(|&peer| peer == me.peer) else { return };
+    for step in 0..members.len().next_power_of_two().ilog2() {
+        let travelling = (0..members.len()).filter(|distance| distance >> step & 1 == 1);
+        let notices = vec![Notice::of(error, me.peer); travelling.count()];
+        let to = members[(position + (1 << step)) % members.len()];
+        for _ in 0..MOST_ROUNDS {
+            let send = send_notices(all, mtl, me, to, &notices);
+            all.bequeath(send, ());
+        }
+    }
+}
+
+fn send_notices<M: Mtl + ?Sized>(
+    all: &mut Exchanges,
+    mtl: &mut M,
+    me: Address,
+    to: Peer,
+    notices: &[Notice],
+) -> Batch {
+    let (batch, bytes) = (all.open(Note::SETUP), bytemuck::cast_slice(notices).to_vec());
+    all.requests(&batch).send(mtl, to, Lane::NOTICES.bits(me, Note::SETUP), SendBuf::from(bytes));
+    batch
 }
 
 /// What a member has for another: a parcel, or the reason why it has none.
@@ -168,15 +219,16 @@ impl Round {
 
     fn pass_notices<M: Mtl + ?Sized>(&mut self, roster: &Roster, all: &mut Exchanges, mtl: &mut M) {
         let mut notices: Vec<_> = self.travelling().map(|notice| *notice).collect();
-        let bytes = bytemuck::cast_slice(&notices).to_vec();
-        let to = roster.members[roster.after(self.distance)];
-        let from = roster.members[roster.before(self.distance)].peer;
+        let from = roster.members[roster.before(self.distance)];
+        let to = roster.members[roster.after(self.distance)].peer;
+        let len = size_of_val(&notices[..]);
+        let send = send_notices(all, mtl, roster.own_address(), to, &notices);
+        // The round does not wait for it: a member that has withdrawn receives nothing.
+        all.bequeath(send, Arc::clone(&roster.notifying));
         // SAFETY: the vector is left alone until the batch is over, and is not dropped before.
-        let room = unsafe { RecvBuf::from_raw(notices.as_mut_ptr().cast(), bytes.len()) };
+        let room = unsafe { RecvBuf::from_raw(notices.as_mut_ptr().cast(), len) };
         let batch = all.open(Note::SETUP);
-        let requests = all.requests(&batch);
-        requests.receive(mtl, Lane::NOTICES.pattern(from, roster.own_address()), room, 0);
-        requests.send(mtl, to.peer, Lane::NOTICES.bits(to, Note::SETUP), SendBuf::from(bytes));
+        all.requests(&batch).receive(mtl, Lane::NOTICES.pattern(from.peer, from), room, 0);
         self.awaited = Some((batch, Awaited::Notices(ManuallyDrop::new(notices))));
     }
 
@@ -185,6 +237,10 @@ impl Round {
         let batch = all.open(Note::SETUP);
         for (distance, notice) in self.notices.iter().enumerate().filter(|(_, one)| one.words > 0) {
             let (from, words) = (roster.before(distance), notice.words as usize);
+            if notice.words > roster.most_words {
+                self.failure.get_or_insert(Error::Malformed(roster.members[from].peer));
+                continue;
+            }
             parcels[from] = datatype::table_with_capacity(words);
             parcels[from].resize(words, 0);
             // SAFETY: as in `pass_notices`.
@@ -213,11 +269,20 @@ impl Round {
         if let Some(error) = self.failure.take().or(news) {
             return Err(error);
         }
-        let sections = |(member, words): (usize, Vec<u32>)| match member == roster.me {
-            true => mem::take(&mut self.own).0,
-            false if words.is_empty() => Vec::new(),
-            false => Parcel::open(words.into()).0,
+        let items = match self.lane {
+            Lane::QUESTIONS => [size_of::<Run>(), size_of::<Single>()],
+            _ => [size_of::<Grid>(), size_of::<u32>()],
         };
-        Ok(parcels.into_iter().enumerate().flat_map(sections).collect())
+        let mut sections = Vec::new();
+        for (member, words) in parcels.into_iter().enumerate() {
+            if member == roster.me {
+                sections.append(&mut self.own.0);
+            } else if !words.is_empty() {
+                let parcel =
+                    Parcel::open(words.into(), roster.members.len(), items.map(|it| it / 4));
+                sections.extend(parcel.ok_or(Error::Malformed(roster.members[member].peer))?.0);
+            }
+        }
+        Ok(sections)
     }
 }
