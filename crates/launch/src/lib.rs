@@ -19,6 +19,9 @@ mod bootstrap;
 mod client;
 mod environment;
 mod error;
+#[cfg(test)]
+mod fuzz;
+mod guardian;
 mod hub;
 mod launch;
 mod lines;

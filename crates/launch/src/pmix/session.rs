@@ -6,6 +6,7 @@
 //! A fence waits for ever for a rank that has finalized. So a rank that exits publishes a farewell
 //! for the round that it will miss, and a rank that waits long looks for that of the next rank,
 //! and passes it on as its own. That costs each rank one look a second, however large the job.
+//! That look finds only a rank on the same host, so the farewell is posted with the launcher too.
 
 use std::ffi::CString;
 use std::sync::mpsc::{self, Receiver};
@@ -66,6 +67,7 @@ impl Session {
     pub fn leave(self) {
         if !self.is_broken {
             self.say_farewell(self.rank);
+            self.connection.post(&self.key("farewell"), self.rank);
         }
     }
 
@@ -76,7 +78,16 @@ impl Session {
     fn fetch(&self, rank: u32) -> Result<Vec<u8>, BootstrapError> {
         let (mut bytes, mut pieces) = (Vec::new(), 0);
         while bytes.len() == pieces * PIECE {
-            let piece = self.connection.fetch(rank, &self.key(pieces), &[])?;
+            let key = self.key(pieces);
+            let mut piece =
+                self.connection.fetch(rank, &key, &[Info::flag(IMMEDIATE)]).ok().flatten();
+            if piece.is_none() {
+                // PMIx 5 ends a fence without a rank that has gone, and then asks its host for ever.
+                if let Some(rank) = self.connection.posted(&self.key("farewell")) {
+                    return Err(BootstrapError::Exited { rank });
+                }
+                piece = self.connection.fetch(rank, &key, &[])?;
+            }
             bytes.extend(piece.ok_or(BootstrapError::Exited { rank })?);
             pieces += 1;
         }
@@ -93,7 +104,9 @@ impl Session {
             if let Ok(status) = fence.recv_timeout(left.min(WATCH)) {
                 return Ok(status);
             }
-            if let Some(rank) = self.watch() {
+            if let Some(rank) =
+                self.watch().or_else(|| self.connection.posted(&self.key("farewell")))
+            {
                 self.say_farewell(rank);
                 return Err(BootstrapError::Exited { rank });
             }

@@ -14,6 +14,7 @@ use mtl_verbs::VerbsConfig;
 use tracing_subscriber::filter::Targets;
 
 pub use self::table::TABLE;
+pub use self::values::duration as parse_duration;
 use crate::Backend;
 
 const PREFIX: &str = "MATCHWIRE_";
@@ -248,5 +249,10 @@ mod tests {
         assert_eq!(Settings::default().shm.eager_limit, ShmConfig::default().eager_limit);
         assert_eq!(format!("{:?}", Settings::default().tcp), format!("{:?}", TcpConfig::default()));
         assert_eq!(Settings::default().portals, PortalsConfig::default());
+        #[cfg(feature = "verbs")]
+        assert_eq!(
+            format!("{:?}", Settings::default().verbs),
+            format!("{:?}", VerbsConfig::default())
+        );
     }
 }
