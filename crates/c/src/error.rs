@@ -125,7 +125,7 @@ pub(crate) fn code_of(error: &Error) -> mw_error {
             match error {
                 MemberFailed(_) => MW_ERROR_PEER_LOST,
                 Disagreement(_) | Refused(_) => MW_ERROR_MISMATCH,
-                TooManyMaps | TooManyExchangers => MW_ERROR_SYSTEM,
+                TooManyMaps | TooManyExchangers | Malformed(_) => MW_ERROR_SYSTEM,
                 ForeignTransform => MW_ERROR_HANDLE,
                 InFlight => MW_ERROR_STATE,
                 _ => MW_ERROR_ARGUMENT,
