@@ -591,6 +591,15 @@ enum mw_error mw_set_timeout(mw_job job, double seconds);
 /// Moves whatever can move, without waiting.
 enum mw_error mw_progress(mw_job job);
 
+/// Gives a new descriptor for an event loop to watch, which the caller closes and never reads. After
+/// `mw_may_sleep` has said yes, it becomes readable once the job has work to do.
+enum mw_error mw_wake_fd(mw_job job,
+                         int *fd);
+
+/// Makes progress, and tells whether the caller may now wait for its `mw_wake_fd`. If not, it tests
+/// all that it is waiting for, and asks again. A yes holds until the next other call on the job.
+enum mw_error mw_may_sleep(mw_job job, bool *may);
+
 /// Lets go of a job that this thread holds, as it must before it exits. Requests stay in flight, and
 /// the next holder may end them.
 enum mw_error mw_unlock(mw_job job);

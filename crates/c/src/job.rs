@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::IntoRawFd;
 use std::time::Duration;
 
 use matchwire::start::{self, Bootstrap};
@@ -144,6 +145,28 @@ pub extern "C" fn mw_set_timeout(job: mw_job, seconds: f64) -> mw_error {
 pub extern "C" fn mw_progress(job: mw_job) -> mw_error {
     enter(job, |session| {
         session.raw.progress();
+        Ok(())
+    })
+}
+
+/// Gives a new descriptor for an event loop to watch, which the caller closes and never reads. After
+/// `mw_may_sleep` has said yes, it becomes readable once the job has work to do.
+#[unsafe(no_mangle)]
+pub extern "C" fn mw_wake_fd(job: mw_job, fd: Option<&mut MaybeUninit<c_int>>) -> mw_error {
+    enter(job, |session| {
+        let fd = required(fd, "fd")?.write(-1);
+        *fd = session.job.wake_fd()?.into_raw_fd();
+        Ok(())
+    })
+}
+
+/// Makes progress, and tells whether the caller may now wait for its `mw_wake_fd`. If not, it tests
+/// all that it is waiting for, and asks again. A yes holds until the next other call on the job.
+#[unsafe(no_mangle)]
+pub extern "C" fn mw_may_sleep(job: mw_job, may: Option<&mut MaybeUninit<bool>>) -> mw_error {
+    enter(job, |session| {
+        let may = required(may, "may")?.write(false);
+        *may = session.job.may_sleep()?;
         Ok(())
     })
 }

@@ -1,5 +1,8 @@
 #include "check.h"
 
+#include <poll.h>
+#include <unistd.h>
+
 enum { LONG = 3 << 20 };
 static unsigned char outgoing[LONG], incoming[LONG];
 
@@ -147,7 +150,24 @@ static void a_timeout_loses_nothing(void) {
     REQUIRE(value == 13 && recv_int(rank, 12) == 12);
 }
 
+static void a_rank_sleeps_until_its_message_comes(void) {
+    struct pollfd wake = {.events = POLLIN};
+    mw_request request;
+    int value, turns = 0;
+    bool done, may;
+    FAILS(ARGUMENT, "fd", mw_wake_fd(job, NULL));
+    OK(mw_wake_fd(job, &wake.fd));
+    OK(mw_irecv(job, previous, 14, 0, &value, sizeof value, MW_BYTES, &request));
+    if (rank == 0) usleep(100000), send_int(next, 14, 14);
+    for (; OK(mw_test(job, &request, &done, NULL)), !done; turns++) {
+        OK(mw_may_sleep(job, &may));
+        if (may) poll(&wake, 1, -1);
+    }
+    if (rank != 0) send_int(next, 14, value);
+    REQUIRE(value == 14 && turns < 100 && close(wake.fd) == 0);
+}
+
 CASES(all_sixty_bits_match_under_any_mask, every_mode_carries_every_size,
       a_synchronous_send_waits_for_its_receive, probes_describe_and_matched_probes_take,
       truncation_is_told_however_early_it_is_known, a_cancel_loses_no_message,
-      waiting_for_any_takes_the_one_that_ends, a_timeout_loses_nothing)
+      waiting_for_any_takes_the_one_that_ends, a_timeout_loses_nothing, a_rank_sleeps_until_its_message_comes)
