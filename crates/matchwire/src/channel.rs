@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytemuck::Pod;
-use mtl_core::{Mtl, Pattern, Peer, RecvBuf, SendBuf, Status};
+use mtl_core::{MatchBits, Mtl, Pattern, Peer, RecvBuf, SendBuf, Status};
 
 use crate::buffer::sealed::Incoming as _;
 use crate::raw::Raw;
@@ -72,9 +72,8 @@ impl<'job, S: Sharing> Channel<'job, S> {
     /// Sends a message, and returns once `data` is no longer needed.
     #[inline]
     pub fn send(&self, to: Rank, tag: Tag, data: impl Outgoing) -> Result<()> {
-        // SAFETY: `data` is borrowed until `finish` has freed the buffer.
-        let ticket = self.start_send(to, tag, unsafe { data.send_buf() })?;
-        self.finish(ticket).map(drop)
+        // SAFETY: `data` is borrowed until the call has freed the buffer.
+        self.send_buf(to, tag, unsafe { data.send_buf() })
     }
 
     /// Receives the earliest message that matches. One that is longer than `buffer` fills it and
@@ -87,8 +86,7 @@ impl<'job, S: Sharing> Channel<'job, S> {
         mut buffer: impl Incoming,
     ) -> Result<Envelope> {
         // SAFETY: as in `send`.
-        let ticket = self.start_recv(from.into(), tag.into(), unsafe { buffer.recv_buf() })?;
-        self.finish(ticket)
+        self.recv_buf(from.into(), tag.into(), unsafe { buffer.recv_buf() })
     }
 
     /// Receives the earliest message that matches, whatever its length.
@@ -137,44 +135,45 @@ impl<'job, S: Sharing> Channel<'job, S> {
         Ok(self.raw().try_probe(pattern)?.map(|status| self.envelope(status)))
     }
 
+    #[inline(always)]
     fn raw(&self) -> Raw<'job, S> {
         Raw { job: self.job, timeout: self.timeout }
     }
 
     #[inline]
-    pub(crate) fn start_send(&self, to: Rank, tag: Tag, data: SendBuf) -> Result<Ticket> {
-        let (to, bits) =
-            (self.peer(to)?, self.job.layout.bits(self.context, self.job.rank, checked(tag)?)?);
-        Ok(self.job.lock().requests.start(Direction::Send, |endpoint, token| {
-            endpoint.isend(to, bits, data, self.mode, token)
-        })?)
+    fn send_buf(&self, to: Rank, tag: Tag, data: SendBuf) -> Result<()> {
+        self.raw().send(to, self.bits(to, tag)?, data, self.mode)
     }
 
     #[inline]
+    fn recv_buf(&self, from: Option<Rank>, tag: Option<Tag>, buffer: RecvBuf) -> Result<Envelope> {
+        Ok(self.envelope(self.raw().recv(self.pattern(from, tag)?, buffer)?))
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_send(&self, to: Rank, tag: Tag, data: SendBuf) -> Result<Ticket> {
+        self.raw().isend(to, self.bits(to, tag)?, data, self.mode)
+    }
+
+    #[inline(always)]
     pub(crate) fn start_recv(
         &self,
         from: Option<Rank>,
         tag: Option<Tag>,
         buffer: RecvBuf,
     ) -> Result<Ticket> {
-        let pattern = self.pattern(from, tag)?;
-        Ok(self
-            .job
-            .lock()
-            .requests
-            .start(Direction::Receive, |endpoint, token| endpoint.irecv(pattern, buffer, token))?)
+        self.raw().irecv(self.pattern(from, tag)?, buffer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&self, ticket: Ticket) -> Result<Envelope> {
-        let timeout = || self.timeout.unwrap_or_default();
-        match (self.job.settle(ticket, self.timeout), ticket) {
-            (Some(outcome), _) => Ok(self.envelope(outcome?)),
-            (None, Ticket::Pending { direction: Direction::Send, .. }) => {
-                Err(Error::SendTimeout(timeout()))
-            }
-            (None, _) => Err(Error::RecvTimeout(timeout())),
-        }
+        Ok(self.envelope(self.raw().settle(ticket)?))
+    }
+
+    #[inline(always)]
+    fn bits(&self, to: Rank, tag: Tag) -> Result<MatchBits> {
+        self.peer(to)?;
+        Ok(self.job.layout.bits(self.context, self.job.rank, checked(tag)?)?)
     }
 
     #[inline]
@@ -194,7 +193,7 @@ impl<'job, S: Sharing> Channel<'job, S> {
         Ok(Peer(rank.0))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pattern(&self, from: Option<Rank>, tag: Option<Tag>) -> Result<Pattern> {
         let peer = from.map(|rank| self.peer(rank)).transpose()?;
         let pattern = self.job.layout.pattern(self.context, from, tag.map(checked).transpose()?)?;

@@ -139,11 +139,8 @@ impl Mtl for Endpoint {
 
     #[inline(always)]
     fn progress(&mut self) -> Progress {
-        let progress = on!(&mut self.matching, |endpoint| endpoint.progress());
-        if matches!(progress, Progress::Idle) {
-            self.report_if_asked();
-        }
-        progress
+        self.report_if_asked();
+        on!(&mut self.matching, |endpoint| endpoint.progress())
     }
 
     unsafe fn open_window(&mut self, memory: *mut [u8]) -> Option<Window> {

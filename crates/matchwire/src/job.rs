@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use matchwire_launch::Bootstrap;
 use mtl_core::{BitLayout, Mtl, Rank};
 
-use crate::requests::{Direction, Outcome, Requests, Ticket};
+use crate::requests::{Direction, Outcome, Requests};
 use crate::{
     Backoff, Channel, Error, Local, Result, Settings, Shared, Sharing, join_endpoint,
     report_traffic,
@@ -128,18 +128,6 @@ impl<S: Sharing> Job<S> {
             if !moved {
                 backoff.idle();
             }
-        }
-    }
-
-    /// Waits for a request, and gives up on it once the time is up. Either way its buffer is free.
-    /// `None` means that it was given up on.
-    #[inline]
-    pub(crate) fn settle(&self, ticket: Ticket, timeout: Option<Duration>) -> Option<Outcome> {
-        match ticket {
-            Ticket::Done(status) => Some(Ok(status)),
-            Ticket::Pending { slot, direction } => self
-                .wait_for(timeout, |requests| requests.collect(slot))
-                .or_else(|| self.give_up(slot, direction)),
         }
     }
 

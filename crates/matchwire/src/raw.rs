@@ -98,19 +98,13 @@ impl<S: Sharing> Raw<'_, S> {
     /// Sends a message, and returns once `data` is no longer needed.
     #[inline(always)]
     pub fn send(&self, to: Rank, bits: MatchBits, data: SendBuf, mode: SendMode) -> Result<()> {
-        let ticket = self.isend(to, bits, data, mode)?;
-        self.settle(ticket, Error::SendTimeout).map(drop)
+        self.settle(self.isend(to, bits, data, mode)?).map(drop)
     }
 
     /// Receives the earliest message that matches.
     #[inline(always)]
     pub fn recv(&self, pattern: Pattern, buffer: RecvBuf) -> Result<Status> {
-        let ticket = self.job.lock().requests.start(
-            Direction::Receive,
-            #[inline(always)]
-            |endpoint, token| endpoint.irecv(pattern, buffer, token),
-        )?;
-        self.settle(ticket, Error::RecvTimeout)
+        self.settle(self.irecv(pattern, buffer)?)
     }
 
     /// Starts a send.
@@ -209,11 +203,26 @@ impl<S: Sharing> Raw<'_, S> {
     }
 
     #[inline(always)]
-    fn isend(&self, to: Rank, bits: MatchBits, data: SendBuf, mode: SendMode) -> Result<Ticket> {
+    pub(crate) fn isend(
+        &self,
+        to: Rank,
+        bits: MatchBits,
+        data: SendBuf,
+        mode: SendMode,
+    ) -> Result<Ticket> {
         Ok(self.job.lock().requests.start(
             Direction::Send,
             #[inline(always)]
             |endpoint, token| endpoint.isend(to.into(), bits, data, mode, token),
+        )?)
+    }
+
+    #[inline(always)]
+    pub(crate) fn irecv(&self, pattern: Pattern, buffer: RecvBuf) -> Result<Ticket> {
+        Ok(self.job.lock().requests.start(
+            Direction::Receive,
+            #[inline(always)]
+            |endpoint, token| endpoint.irecv(pattern, buffer, token),
         )?)
     }
 
@@ -231,16 +240,24 @@ impl<S: Sharing> Raw<'_, S> {
         }
     }
 
+    /// Waits for a request, and gives up on it once the time is up. Either way its buffer is free.
     #[inline(always)]
-    fn settle(&self, ticket: Ticket, too_late: fn(Duration) -> Error) -> Result<Status> {
+    pub(crate) fn settle(&self, ticket: Ticket) -> Result<Status> {
         match ticket {
             Ticket::Done(status) => Ok(status),
             Ticket::Pending { slot, .. } if self.timeout.is_none() => Ok(self.collect(slot)?),
-            _ => Ok(self
-                .job
-                .settle(ticket, self.timeout)
-                .ok_or_else(|| self.timed_out(too_late))??),
+            Ticket::Pending { slot, direction } => self.collect_in_time(slot, direction),
         }
+    }
+
+    #[inline(never)]
+    fn collect_in_time(&self, slot: usize, direction: Direction) -> Result<Status> {
+        let too_late =
+            if direction == Direction::Send { Error::SendTimeout } else { Error::RecvTimeout };
+        let outcome = self.job.wait_for(self.timeout, |requests| requests.collect(slot));
+        Ok(outcome
+            .or_else(|| self.job.give_up(slot, direction))
+            .ok_or_else(|| self.timed_out(too_late))??)
     }
 
     #[inline(always)]

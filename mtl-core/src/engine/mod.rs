@@ -118,10 +118,9 @@ impl<L: Link> Engine<L> {
     /// Handles the link's next event, if it has one.
     #[inline(always)]
     fn take_event(&mut self) -> Taken {
-        let Some(event) = self.link.poll() else { return Taken::Nothing };
-        self.state.patience.stir();
-        let (from, handled) = match event {
-            Event::Frame { from, header, payload } => match Header::parse_whole(header) {
+        let (from, handled) = match self.link.poll() {
+            None => return Taken::Nothing,
+            Some(Event::Frame { from, header, payload }) => match Header::parse_whole(header) {
                 Some(bits) => {
                     let status = Status { peer: from, bits, len: payload.len() };
                     match self.state.on_whole(status, payload) {
@@ -137,16 +136,16 @@ impl<L: Link> Engine<L> {
                     (from, handled)
                 }
             },
-            Event::Put { region } => {
+            Some(Event::Put { region }) => {
                 self.link.deregister(region);
                 self.state.on_put(&self.link, region);
                 return Taken::Handled;
             }
-            Event::Accessed { id } => {
+            Some(Event::Accessed { id }) => {
                 self.state.on_accessed(id);
                 return Taken::Handled;
             }
-            Event::Lost { peer, cause } => {
+            Some(Event::Lost { peer, cause }) => {
                 self.state.finish_departed(&self.link, peer);
                 self.state.lose(peer, cause);
                 return Taken::Handled;
@@ -166,6 +165,7 @@ impl<L: Link> Engine<L> {
                 Taken::Handled => {}
                 Taken::Nothing => break,
             }
+            self.state.patience.stir();
         }
         self.flush_outboxes();
     }
@@ -334,6 +334,7 @@ impl<L: Link> Mtl for Engine<L> {
             let flushed = !answers_can_wait && self.flush_outboxes();
             match taken {
                 Taken::Received(token, status) => {
+                    self.state.patience.stir();
                     return Progress::Completed(Completion { token, result: Ok(status) });
                 }
                 Taken::Nothing if !flushed => return Progress::Idle,
