@@ -40,6 +40,12 @@ impl Service {
         Token(1 << 63 | (self as u64) << 56 | own)
     }
 
+    /// Whether the token is any service's.
+    #[inline]
+    pub const fn owns(token: Token) -> bool {
+        token.0 >> 63 == 1
+    }
+
     /// What was given to [`Self::token`], if the token is this service's.
     #[inline]
     pub const fn claim(self, token: Token) -> Option<u64> {

@@ -34,6 +34,13 @@ impl<T> Table<T> {
     /// Returns the slot and the handle.
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> (usize, u64) {
+        self.insert_with(|| value)
+    }
+
+    /// Makes the value in place. One that has a destructor would otherwise be made on the stack, in
+    /// case growing panics, and copied in pieces that stall the processor.
+    #[inline(always)]
+    pub fn insert_with(&mut self, value: impl FnOnce() -> T) -> (usize, u64) {
         let slot = self.vacant;
         if slot >= self.entries.len() {
             self.grow();
@@ -49,8 +56,14 @@ impl<T> Table<T> {
         self.serial = self.serial.wrapping_add(SERIAL_STEP);
         entry.serial = self.serial;
         // It is `None`, and looking would cost a load.
-        std::mem::forget(entry.value.replace(value));
+        std::mem::forget(entry.value.replace(value()));
         (slot, handle(self.serial, slot))
+    }
+
+    /// The slot that the next insertion takes.
+    #[inline(always)]
+    pub fn next_slot(&self) -> usize {
+        self.vacant
     }
 
     #[cold]

@@ -154,8 +154,8 @@ impl Asked {
                 let group = session.groups.get(group)?;
                 let (call, buffers) =
                     self.check(session, group).inspect_err(|_| group.refuse(true))?;
-                // SAFETY: the caller's promise, and it is finished here.
-                Ok(session.raw.finish(unsafe { group.start_raw(&call, buffers) }).map(drop)?)
+                // SAFETY: the caller's promise.
+                Ok(unsafe { group.run_raw(&call, buffers) }?)
             },
         )
     }
@@ -172,7 +172,7 @@ impl Asked {
             let (request, (call, buffers)) = checked.inspect_err(|_| group.refuse(false))?;
             // SAFETY: the caller's promise.
             let started = unsafe { group.start_raw(&call, buffers) };
-            request.write(session.requests.insert(started));
+            request.write(started.0);
             Ok(())
         })
     }

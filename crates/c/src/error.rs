@@ -9,6 +9,8 @@ use std::panic::{self, AssertUnwindSafe};
 use matchwire::one_sided::OneSidedError;
 use matchwire::{Error, collectives, exchange, mtl_core};
 
+use crate::handles::bad_handle;
+
 /// What a call returns. `mw_last_error` says more.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,8 +96,10 @@ impl<E: Into<Error>> From<E> for Failed {
     #[cold]
     #[inline(never)]
     fn from(error: E) -> Self {
-        let error = error.into();
-        fail(code_of(&error), error)
+        match error.into() {
+            Error::UnknownRequest(handle) => bad_handle("request", handle),
+            error => fail(code_of(&error), error),
+        }
     }
 }
 
@@ -131,6 +135,7 @@ pub(crate) fn code_of(error: &Error) -> mw_error {
                 _ => MW_ERROR_ARGUMENT,
             }
         }
+        Error::CancelledCollective => MW_ERROR_ARGUMENT,
         Error::Settings(_) => MW_ERROR_SETTINGS,
         Error::Bootstrap(_) => MW_ERROR_JOIN,
         Error::RecvTimeout(_) | Error::SendTimeout(_) | Error::Timeout(_) => MW_ERROR_TIMEOUT,

@@ -1,8 +1,7 @@
 //! Handles: integers that are looked up, and never followed.
 
-use std::hash::{BuildHasher, RandomState};
-
 use matchwire::mtl_core::parts::Table;
+use matchwire::raw::salt;
 
 use crate::arguments::required;
 use crate::error::mw_error::MW_ERROR_HANDLE;
@@ -10,11 +9,6 @@ use crate::error::{Failed, Result, fail};
 
 /// The handle that names nothing, of any kind.
 pub const MW_NULL: u64 = 0;
-
-/// Bits that no other caller gets. Bit 31 is set, so no handle is a small number.
-pub(crate) fn salt() -> u64 {
-    RandomState::new().hash_one(()) | 1 << 31
-}
 
 #[cold]
 pub(crate) fn bad_handle(kind: &str, handle: u64) -> Failed {
@@ -41,10 +35,6 @@ pub(crate) struct Handles<T> {
 impl<T> Handles<T> {
     pub fn new(kind: &'static str) -> Self {
         Self { table: Table::new(0), salt: salt(), kind }
-    }
-
-    pub fn len(&self) -> usize {
-        self.table.len()
     }
 
     #[inline(always)]

@@ -96,7 +96,7 @@ pub unsafe extern "C" fn mw_join_allgather(
 #[unsafe(no_mangle)]
 pub extern "C" fn mw_leave(job: Option<&mut mw_job>) -> mw_error {
     guard(|| {
-        seats::dismiss(required(job, "job")?, |session| match session.requests.len() {
+        seats::dismiss(required(job, "job")?, |session| match session.raw.unfinished() {
             0 => Ok(()),
             open => Err(fail(
                 MW_ERROR_STATE,

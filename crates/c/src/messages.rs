@@ -149,7 +149,7 @@ pub unsafe extern "C" fn mw_isend(
             let (to, bits, mode) = session.address(to, bits, mode)?;
             // SAFETY: the caller's promise.
             let data = unsafe { session.layouts.outgoing(data, count, layout) }?;
-            request.write(session.requests.insert(session.raw.start_send(to, bits, data, mode)?));
+            request.write(session.raw.start_send(to, bits, data, mode)?.0);
             Ok(())
         },
     )
@@ -206,7 +206,7 @@ pub unsafe extern "C" fn mw_irecv(
             let pattern = session.pattern(from, bits, ignore)?;
             // SAFETY: the caller's promise.
             let buffer = unsafe { session.layouts.incoming(buffer, count, layout) }?;
-            request.write(session.requests.insert(session.raw.start_recv(pattern, buffer)?));
+            request.write(session.raw.start_recv(pattern, buffer)?.0);
             Ok(())
         },
     )
@@ -297,7 +297,7 @@ pub unsafe extern "C" fn mw_mrecv(
     enter(job, |session| {
         // SAFETY: the caller's promise.
         let request = unsafe { session.start_matched(message, buffer, count, layout) }?;
-        session.finish(request, status)
+        session.finish(&mut { request.0 }, status)
     })
 }
 
@@ -315,7 +315,7 @@ pub unsafe extern "C" fn mw_imrecv(
         let request = required(request, "request")?;
         // SAFETY: the caller's promise.
         let started = unsafe { session.start_matched(message, buffer, count, layout) }?;
-        request.write(session.requests.insert(started));
+        request.write(started.0);
         Ok(())
     })
 }

@@ -9,7 +9,7 @@ use matchwire::raw::Request;
 
 use crate::arguments::{Out, items, offer, required};
 use crate::error::mw_error::{MW_ERROR_HANDLE, MW_OK};
-use crate::error::{Result, bad_argument, code_of, fail, mw_error};
+use crate::error::{Result, code_of, fail, mw_error};
 use crate::handles::MW_NULL;
 use crate::job::mw_job;
 use crate::messages::MW_ANY_RANK;
@@ -70,25 +70,42 @@ fn report_failure(error: Error, status: Out<mw_status>) -> Error {
     error
 }
 
+/// Nulls the handle of a request that has come to `outcome`, unless that is a refusal to end it.
+#[inline(always)]
+fn end(
+    request: &mut mw_request,
+    outcome: matchwire::Result<Option<Status>>,
+    status: Out<mw_status>,
+) -> Result<matchwire::Result<()>> {
+    if let Err(refusal @ (Error::UnknownRequest(_) | Error::CancelledCollective)) = outcome {
+        return Err(refusal.into());
+    }
+    *request = MW_NULL;
+    Ok(report(outcome, status))
+}
+
 impl Session {
-    /// Waits with no timeout. The paths that are not hot share this one copy of the loop.
     #[inline(never)]
-    pub fn finish(&self, request: Request, status: Out<mw_status>) -> Result {
-        Ok(report(self.raw.finish(request), status)?)
+    pub fn finish(&self, request: &mut mw_request, status: Out<mw_status>) -> Result {
+        Ok(end(request, self.raw.finish(Request(*request)), status)??)
     }
 
-    /// Takes a request to finish it, unless the timeout passes first.
+    /// The outer error leaves the request as it was.
     #[inline(always)]
-    fn take_in_time(&mut self, request: &mut mw_request) -> Result<Request> {
+    fn finish_in_time(
+        &self,
+        request: &mut mw_request,
+        status: Out<mw_status>,
+    ) -> Result<matchwire::Result<()>> {
         if self.has_timeout {
             self.wait_for_end(*request)?;
         }
-        self.requests.take(request)
+        end(request, self.raw.finish(Request(*request)), status)
     }
 
     #[inline(never)]
     fn wait_for_end(&self, request: mw_request) -> Result {
-        Ok(self.raw.wait_for_any(iter::once(((), self.requests.get(request)?)))?)
+        Ok(self.raw.wait_for_any(iter::once(((), Request(request))))?)
     }
 }
 
@@ -102,10 +119,7 @@ pub extern "C" fn mw_wait(
     enter(
         job,
         #[inline(always)]
-        |session| {
-            let request = session.take_in_time(required(request, "request")?)?;
-            Ok(report(session.raw.finish(request), status)?)
-        },
+        |session| Ok(session.finish_in_time(required(request, "request")?, status)??),
     )
 }
 
@@ -126,17 +140,22 @@ pub unsafe extern "C" fn mw_wait_all(
             let mut failure = None;
             // SAFETY: the caller's promise.
             let requests = unsafe { &mut *items(requests, count, "requests")? };
-            for (at, request) in requests.iter_mut().enumerate() {
-                if *request == MW_NULL {
-                    continue;
-                }
-                // SAFETY: as above.
-                let status =
-                    (!statuses.is_null()).then(|| unsafe { &mut *statuses.add(at).cast() });
-                let request = session.take_in_time(request)?;
-                if let Err(error) = report(session.raw.finish(request), status) {
+            // SAFETY: as above.
+            let status =
+                |at| (!statuses.is_null()).then(|| unsafe { &mut *statuses.add(at).cast() });
+            let mut at = 0;
+            while at < count {
+                let succeeded =
+                    |ahead, found: Status| offer(status(at + ahead), mw_status::from(found));
+                let ready = session.raw.finish_ready(&requests[at..], succeeded);
+                requests[at..at + ready].fill(MW_NULL);
+                at += ready;
+                if let Some(request) = requests.get_mut(at).filter(|request| **request != MW_NULL)
+                    && let Err(error) = session.finish_in_time(request, status(at))?
+                {
                     failure.get_or_insert(error);
                 }
+                at += 1;
             }
             failure.map_or(Ok(()), |error| Err(error.into()))
         },
@@ -161,11 +180,8 @@ pub unsafe extern "C" fn mw_wait_any(
         if live.clone().next().is_none() {
             return Err(fail(MW_ERROR_HANDLE, "there is no request to wait for: all are MW_NULL"));
         }
-        live.clone().try_for_each(|(_, request)| session.requests.get(request).map(drop))?;
-        let candidates = live.filter_map(|(at, it)| Some((at, session.requests.get(it).ok()?)));
-        let at = *index.write(session.raw.wait_for_any(candidates)?);
-        let request = session.requests.take(&mut requests[at])?;
-        session.finish(request, status)
+        let at = *index.write(session.raw.wait_for_any(live.map(|(at, it)| (at, Request(it))))?);
+        session.finish(&mut requests[at], status)
     })
 }
 
@@ -179,11 +195,10 @@ pub extern "C" fn mw_test(
 ) -> mw_error {
     enter(job, |session| {
         let (request, done) = (required(request, "request")?, required(done, "done")?.write(false));
-        *done = session.raw.test(session.requests.get(*request)?);
+        *done = session.raw.test(Request(*request))?;
         if !*done {
             return Ok(());
         }
-        let request = session.requests.take(request)?;
         session.finish(request, status)
     })
 }
@@ -203,11 +218,8 @@ pub extern "C" fn mw_cancel(
     enter(job, |session| {
         let request = required(request, "request")?;
         let cancelled = required(cancelled, "cancelled")?.write(false);
-        if session.requests.get(*request)?.is_collective() {
-            return Err(bad_argument("a collective cannot be cancelled"));
-        }
-        let outcome = session.raw.cancel(session.requests.take(request)?);
+        let outcome = session.raw.cancel(Request(*request));
         *cancelled = matches!(outcome, Err(Error::Transport(mtl_core::Error::Cancelled)));
-        Ok(report(if *cancelled { Ok(None) } else { outcome }, status)?)
+        Ok(end(request, if *cancelled { Ok(None) } else { outcome }, status)??)
     })
 }

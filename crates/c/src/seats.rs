@@ -10,12 +10,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use matchwire::Job;
+use matchwire::raw::salt;
 use parking_lot::RawMutex;
 use parking_lot::lock_api::{RawMutex as _, RawMutexTimed};
 
 use crate::error::mw_error::*;
 use crate::error::{Failed, Result, fail, guard, mw_error};
-use crate::handles::{MW_NULL, bad_handle, salt};
+use crate::handles::{MW_NULL, bad_handle};
 use crate::job::mw_job;
 use crate::session::Session;
 

@@ -7,7 +7,7 @@ use matchwire::datatype::reduce::Reducer;
 use matchwire::exchange::{Map, Transform};
 use matchwire::mtl_core::{self, Message};
 use matchwire::one_sided::{Advert, OneSided, Region};
-use matchwire::raw::{Raw, Request};
+use matchwire::raw::Raw;
 use matchwire::{Job, Rank};
 
 use crate::error::Result;
@@ -21,7 +21,6 @@ pub(crate) struct Session {
     pub raw: Raw<'static>,
     pub one_sided: OneSided<'static>,
     pub has_timeout: bool,
-    pub requests: Handles<Request>,
     pub messages: Handles<Message>,
     pub layouts: Layouts,
     pub reductions: Handles<Reducer>,
@@ -40,7 +39,6 @@ impl Session {
             raw: job.raw(),
             one_sided: job.one_sided(),
             has_timeout: false,
-            requests: Handles::new("request"),
             messages: Handles::new("message"),
             layouts: Layouts::new(),
             reductions: Handles::new("reduction"),

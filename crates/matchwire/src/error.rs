@@ -50,6 +50,12 @@ pub enum Error {
     /// A wait for one-sided operations was given up. They go on.
     #[error("the wait was given up after {0:?}")]
     Timeout(Duration),
+    /// A [raw request](crate::raw::Request) is not one that this job has in flight.
+    #[error("{0:#x} names no request: it has been ended, is of another kind or job, or is made up")]
+    UnknownRequest(u64),
+    /// A collective was asked to end early.
+    #[error("a collective cannot be cancelled")]
+    CancelledCollective,
     /// A tag was below zero.
     #[error("tag {0} is out of range: tags run from 0 to 2147483647")]
     NegativeTag(i32),

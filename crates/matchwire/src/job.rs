@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use matchwire_launch::Bootstrap;
 use mtl_core::{BitLayout, Mtl, Rank};
 
-use crate::requests::{Direction, Outcome, Requests};
+use crate::requests::{Outcome, Requests};
 use crate::{
     Backoff, Channel, Error, Local, Result, Settings, Shared, Sharing, join_endpoint,
     report_traffic,
@@ -29,6 +29,8 @@ pub struct Job<S: Sharing = Local> {
     pub(crate) rank: Rank,
     pub(crate) size: u32,
     pub(crate) layout: BitLayout,
+    /// Mixed into the handles of raw requests, to tell them from another job's.
+    pub(crate) salt: u64,
     membership: S::Cell<Membership>,
 }
 
@@ -46,7 +48,7 @@ impl Job {
         let mut requests = Requests::new(join_endpoint(settings, bootstrap)?, rank.into());
         requests.endpoint.report_as(rank, Some(layout));
         let membership = Membership { requests, report_as: settings.stats.then_some(rank) };
-        Ok(Self { rank, size, layout, membership: membership.into() })
+        Ok(Self { rank, size, layout, salt: crate::raw::salt(), membership: membership.into() })
     }
 
     /// The same job, for threads to use together.
@@ -64,8 +66,8 @@ impl Job {
     /// # matchwire::Result::Ok(())
     /// ```
     pub fn share(self) -> Job<Shared> {
-        let Self { rank, size, layout, membership } = self;
-        Job { rank, size, layout, membership: membership.into_inner().into() }
+        let Self { rank, size, layout, salt, membership } = self;
+        Job { rank, size, layout, salt, membership: membership.into_inner().into() }
     }
 }
 
@@ -131,14 +133,13 @@ impl<S: Sharing> Job<S> {
         }
     }
 
-    /// Frees a request's buffer as soon as it can. Returns the outcome if it came all the same.
+    /// Frees a request's buffer as soon as it can. With `None`, a send goes on from a copy.
     #[cold]
-    pub(crate) fn give_up(&self, slot: usize, direction: Direction) -> Option<Outcome> {
-        if self.lock().requests.give_up(slot, direction) {
+    pub(crate) fn give_up(&self, slot: usize) -> Option<Outcome> {
+        if self.lock().requests.give_up(slot) {
             return None;
         }
         self.wait_for(None, |requests| requests.collect(slot))
-            .filter(|outcome| *outcome != Err(mtl_core::Error::Cancelled))
     }
 }
 

@@ -18,13 +18,14 @@
 //! # matchwire::Result::Ok(())
 //! ```
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 pub use matchwire_collectives::{Buffers, Call};
-use mtl_core::{MatchBits, Message, Mtl, Pattern, Peer, RecvBuf, SendBuf, Started, Status, Token};
+use mtl_core::{MatchBits, Message, Mtl, Pattern, RecvBuf, SendBuf, Started, Status, Token};
 
 use crate::collectives::{Flight, Group};
-use crate::requests::{Direction, Outcome, Requests, Ticket};
+use crate::requests::{Direction, Outcome, Requests, Slot, Ticket};
 use crate::{Endpoint, Error, Job, Local, Rank, Result, SendMode, Sharing};
 
 /// A job's messages by their match bits.
@@ -35,50 +36,15 @@ pub struct Raw<'job, S: Sharing = Local> {
 
 /// A send, a receive or a collective in flight, for the job that started it to
 /// [finish](Raw::finish) or [cancel](Raw::cancel).
+///
+/// It is a number that is looked up, so one that has ended or is made up is only an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "its buffers are in use until it is finished or cancelled"]
-pub struct Request(Work);
+pub struct Request(pub u64);
 
-/// Flat, and in whole words: a value of mixed widths is copied in pieces that stall the processor.
-#[repr(u64)]
-enum Work {
-    Done {
-        peer: u64,
-        bits: MatchBits,
-        len: usize,
-    },
-    Send(usize),
-    Receive(usize),
-    /// A receive that took too long a message as it started.
-    Truncated(Box<mtl_core::Error>),
-    Collective(Flight),
-}
-
-impl From<Ticket> for Request {
-    #[inline(always)]
-    fn from(ticket: Ticket) -> Self {
-        Self(match ticket {
-            Ticket::Done(Status { peer, bits, len }) => {
-                Work::Done { peer: peer.0.into(), bits, len }
-            }
-            Ticket::Pending { slot, direction: Direction::Send } => Work::Send(slot),
-            Ticket::Pending { slot, direction: Direction::Receive } => Work::Receive(slot),
-        })
-    }
-}
-
-impl Request {
-    /// Whether it is a collective, which cannot be cancelled.
-    pub fn is_collective(&self) -> bool {
-        matches!(self.0, Work::Collective(_))
-    }
-
-    fn has_ended(&self, requests: &Requests) -> bool {
-        match self.0 {
-            Work::Send(slot) | Work::Receive(slot) => requests.is_done(slot),
-            Work::Collective(Flight::Pending(slot)) => requests.collectives.has_ended(slot),
-            _ => true,
-        }
-    }
+/// Random bits to mix into the handles of one table. Bit 31 is set, so no handle is a small number.
+pub fn salt() -> u64 {
+    RandomState::new().hash_one(()) | 1 << 31
 }
 
 impl<S: Sharing> Job<S> {
@@ -116,13 +82,18 @@ impl<S: Sharing> Raw<'_, S> {
         data: SendBuf,
         mode: SendMode,
     ) -> Result<Request> {
-        Ok(self.isend(to, bits, data, mode)?.into())
+        self.start(
+            Direction::Send,
+            #[inline(always)]
+            |endpoint, token| endpoint.isend(to.into(), bits, data, mode, token),
+        )
     }
 
     /// Starts a receive. Truncation is reported by [`finish`](Self::finish), however early it is known.
     #[inline(always)]
     pub fn start_recv(&self, pattern: Pattern, buffer: RecvBuf) -> Result<Request> {
-        self.receive(
+        self.start(
+            Direction::Receive,
             #[inline(always)]
             |endpoint, token| endpoint.irecv(pattern, buffer, token),
         )
@@ -130,7 +101,7 @@ impl<S: Sharing> Raw<'_, S> {
 
     /// Starts a receive of a message that a matched probe has taken.
     pub fn start_matched_recv(&self, message: Message, buffer: RecvBuf) -> Result<Request> {
-        self.receive(|endpoint, token| endpoint.imrecv(message, buffer, token))
+        self.start(Direction::Receive, |endpoint, token| endpoint.imrecv(message, buffer, token))
     }
 
     /// Waits for a message that matches, and describes it.
@@ -159,46 +130,80 @@ impl<S: Sharing> Raw<'_, S> {
     }
 
     /// Makes progress, and says whether [`finish`](Self::finish) would return at once.
-    pub fn test(&self, request: &Request) -> bool {
-        self.job.lock().requests.test(|requests| request.has_ended(requests))
+    pub fn test(&self, request: Request) -> Result<bool> {
+        let requests = &mut self.job.lock().requests;
+        let slot = self.slot(requests, request)?;
+        Ok(requests.test(|requests| requests.is_done(slot)))
     }
 
     /// Waits until one of the candidates has ended, and returns its key.
-    pub fn wait_for_any<'a, K>(
+    pub fn wait_for_any<K>(
         &self,
-        candidates: impl Iterator<Item = (K, &'a Request)> + Clone,
+        candidates: impl Iterator<Item = (K, Request)> + Clone,
     ) -> Result<K> {
-        let ended = |requests: &mut Requests| {
-            candidates.clone().find_map(|(key, request)| request.has_ended(requests).then_some(key))
+        let first_ended = |requests: &mut Requests| {
+            candidates.clone().try_fold(None, |found, (key, request)| {
+                let slot = self.slot(requests, request)?;
+                Ok(found.or_else(|| requests.is_done(slot).then_some(key)))
+            })
         };
-        self.job.wait_for(self.timeout, ended).ok_or_else(|| self.timed_out(Error::Timeout))
+        let found = self.job.wait_for(self.timeout, |requests| first_ended(requests).transpose());
+        found.ok_or_else(|| self.timed_out(Error::Timeout))?
     }
 
     /// Waits for a request, with no timeout. A collective has no status.
     #[inline(always)]
     pub fn finish(&self, request: Request) -> Result<Option<Status>> {
-        match request.0 {
-            Work::Done { peer, bits, len } => {
-                Ok(Some(Status { peer: Peer(peer as u32), bits, len }))
-            }
-            Work::Send(slot) | Work::Receive(slot) => Ok(Some(self.collect(slot)?)),
-            Work::Truncated(error) => Err((*error).into()),
-            Work::Collective(flight) => self.job.land(flight).map(|()| None),
+        let mut membership = self.job.lock();
+        let slot = self.slot(&membership.requests, request)?;
+        if let Slot::Collective(_) = membership.requests.slots[slot] {
+            let Slot::Collective(flight) = membership.requests.slots.remove(slot) else {
+                unreachable!()
+            };
+            drop(membership);
+            return self.job.land(flight).map(|()| None);
         }
+        drop(membership);
+        Ok(Some(self.collect(slot)?))
     }
 
-    /// Frees a request's buffers as soon as it can. A receive that has no message ends with
+    /// Finishes sends and receives in order, at less cost, for as long as each succeeds without a wait.
+    /// Gives `succeeded` each one's position and status, and returns how many there were.
+    #[inline(always)]
+    pub fn finish_ready(&self, handles: &[u64], mut succeeded: impl FnMut(usize, Status)) -> usize {
+        let (requests, salt) = (&mut self.job.lock().requests, self.job.salt);
+        for (at, handle) in handles.iter().enumerate() {
+            let Some(slot) = requests.slots.slot(handle ^ salt) else { return at };
+            if let Slot::Sending(_) | Slot::Receiving(_) = requests.slots[slot] {
+                requests.progress();
+            }
+            let Some(status) = requests.collect_success(slot) else { return at };
+            succeeded(at, status);
+        }
+        handles.len()
+    }
+
+    /// Frees a send's or a receive's buffer as soon as it can. A receive that has no message ends with
     /// [`Cancelled`](mtl_core::Error::Cancelled), and a send goes on from a copy, with no status.
-    /// Any other is [finished](Self::finish).
     pub fn cancel(&self, request: Request) -> Result<Option<Status>> {
-        let (slot, direction) = match request.0 {
-            Work::Send(slot) => (slot, Direction::Send),
-            Work::Receive(slot) => (slot, Direction::Receive),
-            _ => return self.finish(request),
-        };
-        match self.job.give_up(slot, direction) {
-            None if direction == Direction::Receive => Err(mtl_core::Error::Cancelled.into()),
-            outcome => Ok(outcome.transpose()?),
+        let slot = self.slot(&self.job.lock().requests, request)?;
+        if let Slot::Collective(_) = self.job.lock().requests.slots[slot] {
+            return Err(Error::CancelledCollective);
+        }
+        Ok(self.job.give_up(slot).transpose()?)
+    }
+
+    /// How many requests have been neither finished nor cancelled.
+    pub fn unfinished(&self) -> usize {
+        let requests = &self.job.lock().requests;
+        requests.slots.iter().filter(|(_, slot)| !matches!(slot, Slot::Abandoned)).count()
+    }
+
+    #[inline(always)]
+    fn slot(&self, requests: &Requests, Request(handle): Request) -> Result<usize> {
+        match requests.slots.slot(handle ^ self.job.salt) {
+            Some(slot) if !matches!(requests.slots[slot], Slot::Abandoned) => Ok(slot),
+            _ => Err(Error::UnknownRequest(handle)),
         }
     }
 
@@ -227,17 +232,21 @@ impl<S: Sharing> Raw<'_, S> {
     }
 
     #[inline(always)]
-    fn receive(
+    fn start(
         &self,
+        direction: Direction,
         start: impl FnOnce(&mut Endpoint, Token) -> mtl_core::Result<Started>,
     ) -> Result<Request> {
-        match self.job.lock().requests.start(Direction::Receive, start) {
-            Ok(ticket) => Ok(ticket.into()),
+        let requests = &mut self.job.lock().requests;
+        let handle = match requests.start(direction, start) {
+            Ok(Ticket::Pending(slot)) => requests.slots.handle(slot),
+            Ok(Ticket::Done(status)) => requests.slots.insert_with(|| status.into()).1,
             Err(cut @ mtl_core::Error::Truncated { .. }) => {
-                Ok(Request(Work::Truncated(cut.into())))
+                requests.slots.insert(Slot::Failed(cut.into())).1
             }
-            Err(error) => Err(error.into()),
-        }
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Request(handle ^ self.job.salt))
     }
 
     /// Waits for a request, and gives up on it once the time is up. Either way its buffer is free.
@@ -245,19 +254,22 @@ impl<S: Sharing> Raw<'_, S> {
     pub(crate) fn settle(&self, ticket: Ticket) -> Result<Status> {
         match ticket {
             Ticket::Done(status) => Ok(status),
-            Ticket::Pending { slot, .. } if self.timeout.is_none() => Ok(self.collect(slot)?),
-            Ticket::Pending { slot, direction } => self.collect_in_time(slot, direction),
+            Ticket::Pending(slot) if self.timeout.is_none() => Ok(self.collect(slot)?),
+            Ticket::Pending(slot) => self.collect_in_time(slot),
         }
     }
 
     #[inline(never)]
-    fn collect_in_time(&self, slot: usize, direction: Direction) -> Result<Status> {
-        let too_late =
-            if direction == Direction::Send { Error::SendTimeout } else { Error::RecvTimeout };
-        let outcome = self.job.wait_for(self.timeout, |requests| requests.collect(slot));
-        Ok(outcome
-            .or_else(|| self.job.give_up(slot, direction))
-            .ok_or_else(|| self.timed_out(too_late))??)
+    fn collect_in_time(&self, slot: usize) -> Result<Status> {
+        match self
+            .job
+            .wait_for(self.timeout, |requests| requests.collect(slot))
+            .or_else(|| self.job.give_up(slot))
+        {
+            None => Err(self.timed_out(Error::SendTimeout)),
+            Some(Err(mtl_core::Error::Cancelled)) => Err(self.timed_out(Error::RecvTimeout)),
+            Some(outcome) => Ok(outcome?),
+        }
     }
 
     #[inline(always)]
@@ -301,7 +313,19 @@ impl<S: Sharing> Group<'_, S> {
     #[inline(always)]
     pub unsafe fn start_raw(&self, call: &Call<'_>, buffers: Buffers) -> Request {
         // SAFETY: the caller's promise.
-        Request(Work::Collective(unsafe { self.launch_call(|| Ok((*call, buffers)), None) }))
+        let flight = unsafe { self.launch_call(|| Ok((*call, buffers)), None) };
+        Request(self.job.lock().requests.slots.insert(Slot::Collective(flight)).1 ^ self.job.salt)
+    }
+
+    /// Runs a collective on untyped memory.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must be as the call says.
+    #[inline(always)]
+    pub unsafe fn run_raw(&self, call: &Call<'_>, buffers: Buffers) -> Result<()> {
+        // SAFETY: the caller's promise, and it lands before this returns.
+        self.job.land(unsafe { self.launch_call(|| Ok((*call, buffers)), None) })
     }
 
     /// Takes this member's turn in a collective that it cannot make, so that the others get an

@@ -4,11 +4,14 @@ use std::{io, mem};
 
 use matchwire_exchange::Exchanges;
 use matchwire_onesided::Rma;
-use mtl_core::{Completion, Mtl, Peer, Progress, RequestId, Service, Started, Status, Token};
+use mtl_core::parts::Table;
+use mtl_core::{
+    Completion, MatchBits, Mtl, Peer, Progress, RequestId, Service, Started, Status, Token,
+};
 use slab::Slab;
 
 use crate::Endpoint;
-use crate::collectives::Ledger;
+use crate::collectives::{Flight, Ledger};
 
 pub(crate) type Outcome = mtl_core::Result<Status>;
 
@@ -22,14 +25,30 @@ pub(crate) enum Direction {
 #[derive(Clone, Copy)]
 pub(crate) enum Ticket {
     Done(Status),
-    Pending { slot: usize, direction: Direction },
+    Pending(usize),
 }
 
-enum Slot {
-    Pending(RequestId),
-    Done(Outcome),
+/// Flat, and in whole words: a value of mixed widths is copied in pieces that stall the processor.
+#[repr(u64)]
+pub(crate) enum Slot {
+    Sending(RequestId),
+    Receiving(RequestId),
+    Succeeded {
+        peer: u64,
+        bits: MatchBits,
+        len: usize,
+    },
+    Failed(Box<mtl_core::Error>),
     /// A send that nobody waits for, and that has its own copy of the data.
     Abandoned,
+    Collective(Flight),
+}
+
+impl From<Status> for Slot {
+    #[inline(always)]
+    fn from(Status { peer, bits, len }: Status) -> Self {
+        Self::Succeeded { peer: peer.0.into(), bits, len }
+    }
 }
 
 /// Bounds a test while other traffic keeps arriving.
@@ -47,10 +66,10 @@ pub(crate) struct Requests {
     pub collectives: Ledger,
     /// After the endpoint, too.
     pub exchanges: Exchanges,
-    slots: Slab<Slot>,
+    pub slots: Table<Slot>,
     idle_polls: u32,
     /// The lists of scopes that have ended, so that a new scope allocates nothing.
-    pub spare_lists: Vec<Slab<Ticket>>,
+    pub spare_lists: Vec<Slab<usize>>,
 }
 
 impl Requests {
@@ -61,7 +80,7 @@ impl Requests {
             rma: None,
             collectives: Ledger::new(me),
             exchanges: Exchanges::new(me),
-            slots: Slab::new(),
+            slots: Table::new(0),
             idle_polls: 0,
             spare_lists: Vec::new(),
         }
@@ -73,11 +92,18 @@ impl Requests {
         direction: Direction,
         start: impl FnOnce(&mut Endpoint, Token) -> mtl_core::Result<Started>,
     ) -> mtl_core::Result<Ticket> {
-        let token = Token(self.slots.vacant_key() as u64);
+        let token = Token(self.slots.next_slot() as u64);
         Ok(match start(&mut self.endpoint, token)? {
             Started::Done(status) => Ticket::Done(status),
             Started::Pending(request) => {
-                Ticket::Pending { slot: self.slots.insert(Slot::Pending(request)), direction }
+                let slot = || {
+                    if direction == Direction::Send {
+                        Slot::Sending(request)
+                    } else {
+                        Slot::Receiving(request)
+                    }
+                };
+                Ticket::Pending(self.slots.insert_with(slot).0)
             }
         })
     }
@@ -104,19 +130,14 @@ impl Requests {
             Some(rma) => progress_with(rma, &mut self.endpoint),
         };
         match progress {
-            Progress::Completed(Completion { token, result }) => {
-                if let Some(own) = Service::Collectives.claim(token) {
-                    self.complete_collective(own, result);
-                    return true;
-                }
-                if let Some(own) = Service::Exchange.claim(token) {
-                    self.exchanges.complete(own, result);
-                    return true;
-                }
-                let slot = token.0 as usize;
-                if let Slot::Abandoned = mem::replace(&mut self.slots[slot], Slot::Done(result)) {
-                    self.slots.remove(slot);
-                }
+            Progress::Completed(Completion { token, result: Ok(status) })
+                if !Service::owns(token) =>
+            {
+                self.end(token, || status.into());
+                true
+            }
+            Progress::Completed(completion) => {
+                self.complete_other(completion);
                 true
             }
             Progress::Moved => true,
@@ -125,6 +146,26 @@ impl Requests {
                 self.idle_polls.is_multiple_of(IDLE_POLLS_PER_LOOK)
                     && self.start_rma_if_called_for()
             }
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, Token(slot): Token, ended: impl FnOnce() -> Slot) {
+        match &mut self.slots[slot as usize] {
+            Slot::Abandoned => drop(self.slots.remove(slot as usize)),
+            // It holds nothing to drop, and looking would cost a branch.
+            pending => mem::forget(mem::replace(pending, ended())),
+        }
+    }
+
+    #[inline(always)]
+    fn complete_other(&mut self, Completion { token, result }: Completion) {
+        if let Some(own) = Service::Collectives.claim(token) {
+            self.complete_collective(own, result);
+        } else if let Some(own) = Service::Exchange.claim(token) {
+            self.exchanges.complete(own, result);
+        } else if let Err(error) = result {
+            self.end(token, || Slot::Failed(error.into()));
         }
     }
 
@@ -148,33 +189,47 @@ impl Requests {
         self.rma.is_none() && Rma::is_called_for(&mut self.endpoint) && self.progress_with_rma()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self, slot: usize) -> bool {
-        matches!(self.slots[slot], Slot::Done(_))
+        match self.slots[slot] {
+            Slot::Sending(_) | Slot::Receiving(_) => false,
+            Slot::Collective(Flight::Pending(slot)) => self.collectives.has_ended(slot),
+            _ => true,
+        }
     }
 
-    /// Takes the outcome, if it has come.
-    #[inline]
+    /// Takes the outcome of a send or a receive, if it has come.
+    #[inline(always)]
     pub fn collect(&mut self, slot: usize) -> Option<Outcome> {
-        match self.is_done(slot).then(|| self.slots.remove(slot))? {
-            Slot::Done(outcome) => Some(outcome),
-            _ => None,
+        match self.slots[slot] {
+            Slot::Failed(_) => self.collect_failure(slot).map(Err),
+            _ => self.collect_success(slot).map(Ok),
         }
+    }
+
+    #[inline(always)]
+    pub fn collect_success(&mut self, slot: usize) -> Option<Status> {
+        let Slot::Succeeded { peer, bits, len } = self.slots[slot] else { return None };
+        mem::forget(self.slots.remove(slot));
+        Some(Status { peer: Peer(peer as u32), bits, len })
+    }
+
+    #[cold]
+    fn collect_failure(&mut self, slot: usize) -> Option<mtl_core::Error> {
+        if let Slot::Failed(error) = self.slots.remove(slot) { Some(*error) } else { None }
     }
 
     /// Frees the request's buffer if it can, and then returns `true` and forgets the slot.
     /// Otherwise the outcome has to be waited for; a receive that has no message is cancelled.
-    pub fn give_up(&mut self, slot: usize, direction: Direction) -> bool {
-        let Slot::Pending(request) = self.slots[slot] else { return false };
-        if direction == Direction::Receive {
-            self.endpoint.cancel(request);
-            return false;
+    pub fn give_up(&mut self, slot: usize) -> bool {
+        match self.slots[slot] {
+            Slot::Receiving(request) => _ = self.endpoint.cancel(request),
+            Slot::Sending(request) if self.endpoint.detach(request) => {
+                self.slots[slot] = Slot::Abandoned
+            }
+            _ => {}
         }
-        let detached = self.endpoint.detach(request);
-        if detached {
-            self.slots[slot] = Slot::Abandoned;
-        }
-        detached
+        matches!(self.slots[slot], Slot::Abandoned)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -26,7 +26,7 @@ use crate::{Channel, Envelope, Incoming, Local, Outgoing, Rank, Result, Sharing,
 pub struct Scope<'env, S: Sharing = Local> {
     channel: Channel<'env, S>,
     /// The pending requests that nobody has waited for.
-    open: RefCell<Slab<Ticket>>,
+    open: RefCell<Slab<usize>>,
     invariant: PhantomData<&'env mut &'env ()>,
 }
 
@@ -61,8 +61,8 @@ impl<'job, S: Sharing> Channel<'job, S> {
         let open = scope.open.get_mut();
         let mut keys = 0..;
         while let Some(key) = keys.next().filter(|_| !open.is_empty()) {
-            if let Some(ticket) = open.try_remove(key) {
-                self.finish(ticket)?;
+            if let Some(slot) = open.try_remove(key) {
+                self.finish(Ticket::Pending(slot))?;
             }
         }
         Ok(value)
@@ -101,8 +101,10 @@ impl<'env, S: Sharing> Scope<'env, S> {
 
     #[inline]
     fn track(&self, ticket: Ticket) -> Request<'_, 'env, S> {
-        let key =
-            matches!(ticket, Ticket::Pending { .. }).then(|| self.open.borrow_mut().insert(ticket));
+        let key = match ticket {
+            Ticket::Pending(slot) => Some(self.open.borrow_mut().insert(slot)),
+            Ticket::Done(_) => None,
+        };
         Request { scope: self, ticket, key }
     }
 }
@@ -110,11 +112,7 @@ impl<'env, S: Sharing> Scope<'env, S> {
 impl<S: Sharing> Drop for Scope<'_, S> {
     fn drop(&mut self) {
         let mut open = mem::take(self.open.get_mut());
-        for ticket in open.drain() {
-            if let Ticket::Pending { slot, direction } = ticket {
-                self.channel.job.give_up(slot, direction);
-            }
-        }
+        open.drain().for_each(|slot| _ = self.channel.job.give_up(slot));
         self.channel.job.lock().requests.spare_lists.push(open);
     }
 }
@@ -127,14 +125,15 @@ struct Request<'scope, 'env, S: Sharing> {
 
 impl<S: Sharing> Request<'_, '_, S> {
     fn test(&self) -> bool {
-        let Ticket::Pending { slot, .. } = self.ticket else { return true };
+        let Ticket::Pending(slot) = self.ticket else { return true };
         self.scope.channel.job.lock().requests.test(|requests| requests.is_done(slot))
     }
 
     /// Takes the request off the scope's hands.
     #[inline]
     fn claim(&self) -> Ticket {
-        self.key.map_or(self.ticket, |key| self.scope.open.borrow_mut().remove(key))
+        self.key
+            .map_or(self.ticket, |key| Ticket::Pending(self.scope.open.borrow_mut().remove(key)))
     }
 }
 
@@ -181,7 +180,9 @@ impl<B, S: Sharing> Receiving<'_, '_, B, S> {
         let channel = &self.request.scope.channel;
         let outcome = match self.request.claim() {
             Ticket::Done(status) => Some(Ok(status)),
-            Ticket::Pending { slot, direction } => channel.job.give_up(slot, direction),
+            Ticket::Pending(slot) => {
+                channel.job.give_up(slot).filter(|it| *it != Err(mtl_core::Error::Cancelled))
+            }
         };
         let envelope = outcome.transpose()?.map(|status| channel.envelope(status));
         // SAFETY: as in `wait`.
