@@ -14,7 +14,7 @@ const CELLS_AHEAD: u64 = 4;
 const PAYLOADS_AHEAD: usize = 8;
 /// In a burst, payloads of these lengths are claimed many at a time. Shorter ones are prefetched, and
 /// a longer one is worth a crossing of its own.
-const CLAIMED_TOGETHER: RangeInclusive<usize> = cpu::STRING_LEN..=8 << 10;
+const CLAIMED_TOGETHER: RangeInclusive<usize> = cpu::STRING_LEN..=2 << 10;
 const MOST_CLAIMED: usize = 128 << 10;
 
 pub(crate) struct Writer<M> {
