@@ -64,6 +64,7 @@ mod manual {
     struct OneSided;
     #[doc = include_str!("../../../docs/collectives.md")]
     struct Collectives;
+    #[cfg(feature = "cuda")]
     #[doc = include_str!("../../../docs/exchange.md")]
     struct Exchange;
 }
