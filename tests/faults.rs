@@ -5,12 +5,13 @@ mod support;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
-use matchwire::{ANY_TAG, Error, Job, Rank, Result, SendMode, Tag};
-use rustix::event::{PollFd, PollFlags, poll};
-use support::{Run, example, job, launch, matchwire, numbers, wait_for_stopped_ranks, wrapped_job};
+use matchwire::collectives::{Collective, Op, Owned};
+use matchwire::one_sided::{Descriptor, Filter, Ids};
+use matchwire::{ANY_TAG, Job, Rank, Result, SendMode, Tag};
+use support::waiting::{report_of_hung, sleep_for_a_second, sleep_until, wait_for_stopped_ranks};
+use support::{Run, example, job, matchwire, numbers, wrapped_job};
 
 fn job_on_each_back_end(ranks: u32, body: impl Fn(Job) -> Result<()>) {
     let timeouts = ["MATCHWIRE_TCP_CONNECT_TIMEOUT=1", "MATCHWIRE_TCP_DEAD_HOST_TIMEOUT=2"];
@@ -25,36 +26,31 @@ fn a_stopped_rank_is_not_dead() {
     job_on_each_back_end(3, |job| wait_for_stopped_ranks(&job));
 }
 
-/// Each rank waits for a message that the other sends with another tag. Rank 0 asks the launcher why.
+/// Each rank waits for a message that the other sends with another tag. They are behind a shell, which
+/// the signal reaches too.
 #[test]
 fn a_signal_to_the_launcher_has_each_rank_say_what_it_waits_for() {
-    let Some(ran) = launch(&[], 2) else {
+    if matchwire_launch::is_launched() {
         let job = matchwire::join().unwrap();
-        let (world, other) = (job.world(), Rank(job.rank().0 ^ 1));
+        let (world, other, mut room) = (job.world(), Rank(job.rank().0 ^ 1), [0_u8; 5]);
         world.send(other, Tag(1), b"abc").unwrap();
         world.probe(other, Tag(1)).unwrap();
-        world
-            .scope(|scope| {
-                let receiving = scope.recv(other, Tag(2), vec![0_u8; 5].leak())?;
-                job.group_of_all()?.barrier()?;
-                if job.rank() == Rank(0) {
-                    Command::new("kill")
-                        .args(["-USR2", &std::os::unix::process::parent_id().to_string()])
-                        .status()
-                        .unwrap();
-                }
-                let waited = world.with_timeout(Duration::from_secs(1)).probe(other, Tag(3));
-                assert!(matches!(waited, Err(Error::RecvTimeout(_))));
-                job.group_of_all()?.barrier()?;
-                receiving.cancel().map(drop)
-            })
-            .unwrap();
-        return;
-    };
-    for (rank, other) in [(0, 1), (1, 0)] {
-        ran.exits(0)
-            .complains(&format!("rank {rank} waits for a message from rank {other} (context 0, tag 2, up to 5 bytes)"))
-            .complains(&format!("rank {rank} has no receive for a message from rank {other} (context 0, tag 1, 3 bytes)"));
+        let hung = world.scope(|scope| {
+            let receiving = scope.recv(other, Tag(2), &mut room)?;
+            println!("hung");
+            receiving.wait().map(drop)
+        });
+        return drop(hung);
+    }
+    let (program, test) = (env::current_exe().unwrap(), thread::current());
+    let mut job = matchwire(&["run", "-n", "2", "sh", "-c", r#""$@"; true"#, "sh"]);
+    job.arg(program).args(["--exact", test.name().unwrap(), "--nocapture"]);
+    let report = report_of_hung(job, 6);
+    for line in [
+        "rank 0 waits for a message from rank 1 (context 0, tag 2, bits 0x100000002, up to 5 bytes)",
+        "rank 1 has no receive for a message from rank 0 (context 0, tag 1, bits 0x1, 3 bytes)",
+    ] {
+        assert!(report.contains(line), "{report}");
     }
 }
 
@@ -65,28 +61,16 @@ fn a_programs_own_handler_keeps_its_signal() {
         HAS_RUN.store(true, Relaxed);
     }
     // SAFETY: the handler only stores to an atomic.
-    unsafe { libc::signal(libc::SIGUSR2, handler as extern "C" fn(i32) as usize) };
+    unsafe { libc::signal(libc::SIGURG, handler as extern "C" fn(i32) as usize) };
     job(1, |_| {
         // SAFETY: the signal is handled.
-        unsafe { libc::raise(libc::SIGUSR2) };
+        unsafe { libc::raise(libc::SIGURG) };
         assert!(HAS_RUN.load(Relaxed));
         Ok(())
     });
 }
 
-/// Waits as an event loop would, and returns how many turns that took.
-fn sleep_until(job: &Job, mut is_done: impl FnMut() -> bool) -> Result<u32> {
-    let (wake, mut turns) = (job.wake_fd()?, 0);
-    while !is_done() {
-        turns += 1;
-        if job.may_sleep()? {
-            poll(&mut [PollFd::new(&wake, PollFlags::IN)], None).unwrap();
-        }
-    }
-    Ok(turns)
-}
-
-/// A lost wake-up costs a second or hangs, so a few in a thousand would pass the time limit.
+/// A lost wake-up hangs on TCP. On shared memory it costs a second, and a model checks the ring.
 #[test]
 fn ranks_that_sleep_between_messages_miss_none() {
     job_on_each_back_end(2, |job| {
@@ -107,15 +91,37 @@ fn ranks_that_sleep_between_messages_miss_none() {
 
 #[test]
 fn an_idle_rank_is_seldom_woken() {
-    job(2, |job| {
-        let world = job.world();
-        job.group_of_all()?.barrier()?;
-        if job.rank() == Rank(1) {
-            thread::sleep(Duration::from_secs(1));
-            return world.send(Rank(0), Tag(0), b"");
+    job_on_each_back_end(2, |job| sleep_for_a_second(&job));
+}
+
+#[test]
+fn collectives_exchanges_and_puts_move_while_ranks_sleep() {
+    job_on_each_back_end(3, |job| {
+        let (all, rma, me) = (job.group_of_all()?, job.one_sided(), u64::from(job.rank().0));
+        let [next, previous] = [1, 2].map(|ahead| Rank((job.rank().0 + ahead) % 3));
+        for len in [1, 5000, 300_000] {
+            let sum =
+                all.start(&Collective::allreduce(Op::Sum), Owned::in_place(vec![me; len]), None);
+            sleep_until(&job, || sum.test())?;
+            assert!(sum.wait()?.output == vec![3; len]);
+
+            let indices =
+                |rank: Rank| Vec::from_iter((0..len as u64).map(|at| 3 * at + u64::from(rank.0)));
+            let (held, wanted, mut values) = (indices(job.rank()), indices(next), vec![0; len]);
+            let mut exchanger = all.map(&held[..], &wanted[..])?.exchanger::<u64>()?;
+            let exchange = exchanger.begin(&held, &mut values)?;
+            sleep_until(&job, || exchange.test())?;
+            exchange.end()?;
+
+            rma.register(&mut values, |region| {
+                job.world().send(previous, Tag(0), &[region.descriptor()])?;
+                let theirs = job.world().recv_vec::<Descriptor>(next, Tag(0))?.1[0];
+                rma.put(&held, theirs.at(0), Ids::remote(1))?;
+                sleep_until(&job, || rma.probe(Filter::REMOTE).is_some())?;
+                all.barrier()
+            })?;
+            assert!(values == indices(previous));
         }
-        let turns = sleep_until(&job, || world.try_probe(Rank(1), Tag(0)).unwrap().is_some())?;
-        assert!(turns < 30, "{turns} turns of the loop");
         Ok(())
     });
 }

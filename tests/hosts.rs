@@ -134,7 +134,6 @@ fn mpi_programs_span_hosts_and_take_the_settings_along() {
     ran.fails().complains("it is on another host").complains("this process offers shm");
 }
 
-/// The parents think that they have one host, and so listen to no other until they meet it.
 #[test]
 fn an_mpi_job_ends_when_a_host_drops_off_the_network() {
     let cluster = Cluster::new();
@@ -147,6 +146,7 @@ fn an_mpi_job_ends_when_a_host_drops_off_the_network() {
     ran.fails().complains("matchwire: rank 1 is gone: its host has not answered for 2s");
 }
 
+/// The parents think that they have one host, and so listen to no other until they meet it.
 #[test]
 fn a_job_on_one_host_can_spawn_onto_another() {
     let cluster = Cluster::new();

@@ -11,7 +11,8 @@ use std::time::Duration;
 use std::{fs, iter, mem, process, thread};
 
 use matchwire::datatype::Layout;
-use matchwire::mtl_core::Error as Transport;
+use matchwire::mtl_core::{Error as Transport, MatchBits};
+use matchwire::raw::Request;
 use matchwire::{
     ANY_SOURCE, ANY_TAG, Context, Envelope, Error, Job, LaidOut, Rank, Result, SendMode, Tag,
 };
@@ -300,5 +301,30 @@ fn leaving_frees_every_mapping_and_descriptor() {
         drop(job);
         assert_eq!(held(), before);
         Ok(())
+    });
+}
+
+#[test]
+fn a_raw_handle_names_only_a_raw_request_that_is_in_flight() {
+    job(1, |job| {
+        let (job, mut room) = (job.share(), [0_u8; 1]);
+        let (raw, bits) = (job.raw(), MatchBits::new(9)?);
+        let send = || raw.start_send(Rank(0), bits, vec![1].into(), SendMode::Synchronous);
+        let real = send()?;
+        job.world().scope(|scope| {
+            let receiving = scope.recv(Rank(0), Tag(1), &mut room)?;
+            // Every slot and serial number near the real handle's.
+            for guess in (1..1024).map(|it| Request(real.0 ^ it & 3 ^ it >> 2 << 32)) {
+                assert!(matches!(raw.cancel(guess), Err(Error::UnknownRequest(_))));
+            }
+            receiving.cancel().map(drop)
+        })?;
+        thread::scope(|threads| {
+            let waiter = threads.spawn(|| raw.finish(real));
+            thread::sleep(Duration::from_millis(20));
+            assert_eq!(raw.cancel(real)?, None);
+            assert!(matches!(waiter.join().unwrap(), Err(Error::UnknownRequest(_))));
+            job.world().recv(Rank(0), Tag(9), &mut room).map(drop)
+        })
     });
 }

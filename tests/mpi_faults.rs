@@ -4,6 +4,7 @@ mod support;
 
 use std::process::Command;
 
+use support::waiting::report_of_hung;
 use support::{MATCHWIRE, OpenMpi, Run, compile, limited, mpirun, mpirun_on_each};
 
 /// Each back end and each component, in two jobs.
@@ -80,21 +81,18 @@ fn a_full_dev_shm_does_no_harm() {
 }
 
 #[test]
-fn a_signal_has_each_rank_say_what_it_waits_for() {
-    for mut job in across() {
-        job.arg(compile("faults", &[]))
-            .arg("report")
-            .run()
-            .exits(0)
-            .complains("rank 0 has pending: 1 sends, 1 receives, 1 unexpected messages")
-            .complains(
-                "rank 0 sends synchronously to rank 1 (context 0, tag 7, 12 bytes), and waits",
-            )
-            .complains(
-                "rank 1 waits for a message from any rank (context 0, tag 8, up to 16 bytes)",
-            )
-            .complains(
-                "rank 1 has no receive for a message from rank 0 (context 0, tag 7, 12 bytes)",
-            );
+fn a_signal_to_mpirun_has_each_rank_say_what_it_waits_for() {
+    for (series, job) in OpenMpi::BOTH.into_iter().zip(across()) {
+        let mut job = series.chosen_for(job);
+        job.arg(series.compile("faults", &[])).arg("hang");
+        let report = report_of_hung(job, 8);
+        for line in [
+            "rank 0 has pending: 1 sends, 1 receives, 1 unexpected messages",
+            "rank 0 sends synchronously to rank 1 (context 0, tag 7, bits 0x7, 12 bytes), and waits",
+            "rank 1 waits for a message from any rank (context 0, tag 8, bits 0x8 ignoring 0xfff00000000,",
+            "rank 0 has no receive for a message from rank 1 (context 0, tag 7, bits 0x100000007, 12",
+        ] {
+            assert!(report.contains(line), "{report}");
+        }
     }
 }

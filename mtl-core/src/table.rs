@@ -91,6 +91,20 @@ impl<T> Table<T> {
         handle(self.entries[slot].serial, slot)
     }
 
+    /// Gives an occupied slot a new handle, of the only kind that [`Self::published`] takes. So a table
+    /// can hand some entries to outsiders, who cannot make up a name for the rest.
+    #[inline(always)]
+    pub fn publish(&mut self, slot: usize) -> u64 {
+        self.entries[slot].serial |= 1;
+        self.handle(slot)
+    }
+
+    /// As [`Self::slot`], for a handle from [`Self::publish`]. The table's first serial must be even.
+    #[inline(always)]
+    pub fn published(&self, handle: u64) -> Option<usize> {
+        self.slot(handle).filter(|_| handle >> 32 & 1 == 1)
+    }
+
     /// What a slot holds, if anything.
     #[inline]
     pub fn get(&self, slot: usize) -> Option<&T> {

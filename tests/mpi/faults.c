@@ -173,16 +173,14 @@ static void the_host_drops_off(void) {
     if (rank == 0) MPI_Recv(in, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
 }
 
-static void asked_what_it_waits_for(void) {
+static void hung(void) {
     MPI_Request requests[2];
-    int done;
     MPI_Issend(out, 3, MPI_INT, other, 7, WORLD, &requests[0]);
     MPI_Irecv(in, 4, MPI_INT, MPI_ANY_SOURCE, 8, WORLD, &requests[1]);
     MPI_Probe(other, 7, WORLD, MPI_STATUS_IGNORE);
-    raise(SIGUSR2);
-    for (int i = 0; i < 1000; i++) MPI_Test(&requests[1], &done, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
-    MPI_Sendrecv(out, 4, MPI_INT, other, 8, in + 4, 3, MPI_INT, other, 7, WORLD, MPI_STATUS_IGNORE);
+    puts("hung");
+    fflush(stdout);
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
 }
 
@@ -193,7 +191,7 @@ int main(int argc, char **argv) {
         if (strcmp(argv[1], "huge") == 0) past_four_gibibytes();
         else if (strcmp(argv[1], "kill") == 0) killed_at_a_seeded_time(atoi(argv[2]));
         else if (strcmp(argv[1], "drop") == 0) the_host_drops_off();
-        else if (strcmp(argv[1], "report") == 0) asked_what_it_waits_for();
+        else if (strcmp(argv[1], "hang") == 0) hung();
         else CHECK(!"a known situation");
         return finish();
     }

@@ -2,13 +2,12 @@
 
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+pub mod waiting;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
-
-use matchwire::{Job, Rank, Tag};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub const MATCHWIRE: &str = env!("CARGO_BIN_EXE_matchwire");
 
@@ -174,26 +173,6 @@ pub fn numbers(seed: u32, bytes: usize) -> Vec<u32> {
     (0..bytes as u32 / 4).map(|at| at.wrapping_mul(2_654_435_761) ^ seed).collect()
 }
 
-/// Rank 0 sends to two ranks that are stopped for 3 s: one that it has met, and one that it has not.
-pub fn wait_for_stopped_ranks(job: &Job) -> matchwire::Result<()> {
-    let (world, data) = (job.world(), numbers(1, 1 << 20));
-    match job.rank() {
-        Rank(0) => {
-            world.recv(Rank(1), Tag(1), &mut [0_u8; 0])?;
-            std::thread::sleep(Duration::from_millis(300));
-            return world.scope(|scope| {
-                [1, 2].into_iter().try_for_each(|to| scope.send(Rank(to), Tag(0), &data).map(drop))
-            });
-        }
-        Rank(1) => world.send(Rank(0), Tag(1), b"")?,
-        _ => {}
-    }
-    let stop =
-        Command::new("sh").args(["-c", "kill -STOP $PPID; sleep 3; kill -CONT $PPID"]).status();
-    assert!(stop.unwrap().success() && world.recv_vec::<u32>(Rank(0), Tag(0))?.1 == data);
-    Ok(())
-}
-
 pub struct Ran {
     pub code: Option<i32>,
     pub stdout: String,
@@ -204,11 +183,15 @@ pub trait Run {
     fn run(&mut self) -> Ran;
 }
 
+/// Jobs run one at a time: ranks spin, and two `mpirun`s race to make the same session folder.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Run for Command {
-    /// One at a time: ranks spin, and two `mpirun`s race to make the same session folder.
     fn run(&mut self) -> Ran {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = take_turn();
         self.output().expect("the command starts").into()
     }
 }

@@ -941,7 +941,8 @@ enum mw_error mw_wait(mw_job job, mw_request *request, struct mw_status *status)
 
 /// Waits for `count` requests, ends them all, and returns the first failure among them. It passes
 /// over any that is `MW_NULL`, and stops early only at a bad handle or a timeout, after which it can
-/// be called again. `statuses` is NULL, or has room for one for each request.
+/// be called again. If one had failed before that, its failure is returned, and the handles that are
+/// not `MW_NULL` have yet to be ended. `statuses` is NULL, or has room for one for each request.
 enum mw_error mw_wait_all(mw_job job,
                           size_t count,
                           mw_request *requests,

@@ -125,7 +125,8 @@ pub extern "C" fn mw_wait(
 
 /// Waits for `count` requests, ends them all, and returns the first failure among them. It passes
 /// over any that is `MW_NULL`, and stops early only at a bad handle or a timeout, after which it can
-/// be called again. `statuses` is NULL, or has room for one for each request.
+/// be called again. If one had failed before that, its failure is returned, and the handles that are
+/// not `MW_NULL` have yet to be ended. `statuses` is NULL, or has room for one for each request.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mw_wait_all(
     job: mw_job,
@@ -150,10 +151,12 @@ pub unsafe extern "C" fn mw_wait_all(
                 let ready = session.raw.finish_ready(&requests[at..], succeeded);
                 requests[at..at + ready].fill(MW_NULL);
                 at += ready;
-                if let Some(request) = requests.get_mut(at).filter(|request| **request != MW_NULL)
-                    && let Err(error) = session.finish_in_time(request, status(at))?
-                {
-                    failure.get_or_insert(error);
+                if let Some(request) = requests.get_mut(at).filter(|request| **request != MW_NULL) {
+                    match session.finish_in_time(request, status(at)) {
+                        Ok(outcome) => failure = failure.or(outcome.err()),
+                        Err(_) if failure.is_some() => break,
+                        Err(refusal) => return Err(refusal),
+                    }
                 }
                 at += 1;
             }

@@ -144,6 +144,11 @@ static void a_timeout_loses_nothing(void) {
     OK(mw_irecv(job, rank, 13, 0, &value, sizeof value, MW_BYTES, &request));
     FAILS(TIMEOUT, "given up", mw_wait(job, &request, NULL));
     FAILS(STATE, "1 left", mw_leave(&job));
+    mw_request both[2] = {MW_NULL, request};
+    send_int(rank, 15, 15);
+    OK(mw_irecv(job, rank, 15, 0, NULL, 0, MW_BYTES, &both[0]));
+    FAILS(TRUNCATED, "cut", mw_wait_all(job, 2, both, NULL));
+    REQUIRE(both[0] == MW_NULL && both[1] == request);
     OK(mw_set_timeout(job, -1));
     send_int(rank, 13, 13);
     OK(mw_wait(job, &request, NULL));

@@ -81,18 +81,23 @@ impl Drop for IdleChild {
 static TICKS: AtomicUsize = AtomicUsize::new(0);
 
 /// Raises `SIGALRM` every millisecond until it is dropped, and lets it interrupt system calls.
-pub struct Ticker {
-    previous: libc::sigaction,
-}
+///
+/// The handler stays, since valgrind can deliver the last signal long after the timer has stopped.
+pub struct Ticker(());
 
 impl Ticker {
     pub fn start() -> Self {
         extern "C" fn tick(_: libc::c_int) {
             TICKS.fetch_add(1, Ordering::Relaxed);
         }
-        let previous = handle_alarm(tick as extern "C" fn(_) as libc::sighandler_t);
+        // SAFETY: zeros are a valid action, without `SA_RESTART`, and the handler only adds to an atomic.
+        check(unsafe {
+            let sa_sigaction = tick as extern "C" fn(_) as libc::sighandler_t;
+            let action = libc::sigaction { sa_sigaction, ..mem::zeroed() };
+            libc::sigaction(libc::SIGALRM, &action, ptr::null_mut())
+        });
         set_timer(1000);
-        Self { previous }
+        Self(())
     }
 
     pub fn ticks(&self) -> usize {
@@ -103,21 +108,6 @@ impl Ticker {
 impl Drop for Ticker {
     fn drop(&mut self) {
         set_timer(0);
-        // Ignoring the signal discards one that is still pending.
-        handle_alarm(libc::SIG_IGN);
-        // SAFETY: the action is one that the kernel gave us.
-        check(unsafe { libc::sigaction(libc::SIGALRM, &self.previous, ptr::null_mut()) });
-    }
-}
-
-/// Installs a handler without `SA_RESTART`, and returns the action that it replaces.
-fn handle_alarm(handler: libc::sighandler_t) -> libc::sigaction {
-    // SAFETY: zeros are a valid action, and our one handler only adds to an atomic.
-    unsafe {
-        let mut previous = mem::zeroed();
-        let action = libc::sigaction { sa_sigaction: handler, ..previous };
-        check(libc::sigaction(libc::SIGALRM, &action, &mut previous));
-        previous
     }
 }
 

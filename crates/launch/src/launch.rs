@@ -72,7 +72,7 @@ impl Launch {
     /// - Standard output and error are forwarded, and no line holds bytes of two ranks. An
     ///   unfinished line appears promptly; if it holds another rank up for a second, a newline
     ///   ends it. If their reader goes away, the job ends with no failure.
-    /// - SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 and SIGTSTP are forwarded. Handlers are
+    /// - SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG and SIGTSTP are forwarded. Handlers are
     ///   restored on return, and calls from several threads take turns.
     /// - When a rank fails, the others get SIGTERM, and SIGKILL two seconds later.
     /// - The ranks, and what they have started, are killed if this process dies.

@@ -8,7 +8,7 @@ use std::{iter, mem, ptr};
 
 use rustix::process::{Pid, Signal};
 
-const CAUGHT: [Signal; 8] = [
+const CAUGHT: [Signal; 9] = [
     Signal::TSTP,
     Signal::INT,
     Signal::TERM,
@@ -16,6 +16,7 @@ const CAUGHT: [Signal; 8] = [
     Signal::QUIT,
     Signal::USR1,
     Signal::USR2,
+    Signal::URG,
     Signal::CHILD,
 ];
 

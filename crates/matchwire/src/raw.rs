@@ -24,7 +24,6 @@ use std::time::Duration;
 pub use matchwire_collectives::{Buffers, Call};
 use mtl_core::{MatchBits, Message, Mtl, Pattern, RecvBuf, SendBuf, Started, Status, Token};
 
-use crate::collectives::{Flight, Group};
 use crate::requests::{Direction, Outcome, Requests, Slot, Ticket};
 use crate::{Endpoint, Error, Job, Local, Rank, Result, SendMode, Sharing};
 
@@ -136,11 +135,14 @@ impl<S: Sharing> Raw<'_, S> {
         Ok(requests.test(|requests| requests.is_done(slot)))
     }
 
-    /// Waits until one of the candidates has ended, and returns its key.
+    /// Waits until one of the candidates has ended, and returns its key. Having none is an error.
     pub fn wait_for_any<K>(
         &self,
         candidates: impl Iterator<Item = (K, Request)> + Clone,
     ) -> Result<K> {
+        if candidates.clone().next().is_none() {
+            return Err(Error::UnknownRequest(0));
+        }
         let first_ended = |requests: &mut Requests| {
             candidates.clone().try_fold(None, |found, (key, request)| {
                 let slot = self.slot(requests, request)?;
@@ -154,17 +156,24 @@ impl<S: Sharing> Raw<'_, S> {
     /// Waits for a request, with no timeout. A collective has no status.
     #[inline(always)]
     pub fn finish(&self, request: Request) -> Result<Option<Status>> {
-        let mut membership = self.job.lock();
-        let slot = self.slot(&membership.requests, request)?;
-        if let Slot::Collective(_) = membership.requests.slots[slot] {
-            let Slot::Collective(flight) = membership.requests.slots.remove(slot) else {
-                unreachable!()
-            };
-            drop(membership);
-            return self.job.land(flight).map(|()| None);
+        // It is looked up under each lock, as another thread may have ended it meanwhile.
+        let ended = self.job.wait_for(
+            None,
+            #[inline(always)]
+            |requests| match self.slot(requests, request) {
+                Ok(slot) => match requests.collect_success(slot) {
+                    Some(status) => Some(Ok(status)),
+                    None => requests.is_done(slot).then(|| Err(Some(requests.slots.remove(slot)))),
+                },
+                Err(_) => Some(Err(None)),
+            },
+        );
+        match ended.expect("the wait has no time limit") {
+            Ok(status) => Ok(Some(status)),
+            Err(Some(Slot::Collective(flight))) => self.job.land(flight).map(|()| None),
+            Err(Some(Slot::Failed(error))) => Err((*error).into()),
+            Err(_) => Err(Error::UnknownRequest(request.0)),
         }
-        drop(membership);
-        Ok(Some(self.collect(slot)?))
     }
 
     /// Finishes sends and receives in order, at less cost, for as long as each succeeds without a wait.
@@ -173,7 +182,7 @@ impl<S: Sharing> Raw<'_, S> {
     pub fn finish_ready(&self, handles: &[u64], mut succeeded: impl FnMut(usize, Status)) -> usize {
         let (requests, salt) = (&mut self.job.lock().requests, self.job.salt);
         for (at, handle) in handles.iter().enumerate() {
-            let Some(slot) = requests.slots.slot(handle ^ salt) else { return at };
+            let Some(slot) = requests.slots.published(handle ^ salt) else { return at };
             if let Slot::Sending(_) | Slot::Receiving(_) = requests.slots[slot] {
                 requests.progress();
             }
@@ -186,11 +195,14 @@ impl<S: Sharing> Raw<'_, S> {
     /// Frees a send's or a receive's buffer as soon as it can. A receive that has no message ends with
     /// [`Cancelled`](mtl_core::Error::Cancelled), and a send goes on from a copy, with no status.
     pub fn cancel(&self, request: Request) -> Result<Option<Status>> {
-        let slot = self.slot(&self.job.lock().requests, request)?;
-        if let Slot::Collective(_) = self.job.lock().requests.slots[slot] {
+        let mut membership = self.job.lock();
+        let slot = self.slot(&membership.requests, request)?;
+        if let Slot::Collective(_) = membership.requests.slots[slot] {
             return Err(Error::CancelledCollective);
         }
-        Ok(self.job.give_up(slot).transpose()?)
+        let is_detached = membership.requests.give_up(slot);
+        drop(membership);
+        if is_detached { Ok(None) } else { self.finish(request) }
     }
 
     /// How many requests have been neither finished nor cancelled.
@@ -201,7 +213,7 @@ impl<S: Sharing> Raw<'_, S> {
 
     #[inline(always)]
     fn slot(&self, requests: &Requests, Request(handle): Request) -> Result<usize> {
-        match requests.slots.slot(handle ^ self.job.salt) {
+        match requests.slots.published(handle ^ self.job.salt) {
             Some(slot) if !matches!(requests.slots[slot], Slot::Abandoned) => Ok(slot),
             _ => Err(Error::UnknownRequest(handle)),
         }
@@ -238,15 +250,15 @@ impl<S: Sharing> Raw<'_, S> {
         start: impl FnOnce(&mut Endpoint, Token) -> mtl_core::Result<Started>,
     ) -> Result<Request> {
         let requests = &mut self.job.lock().requests;
-        let handle = match requests.start(direction, start) {
-            Ok(Ticket::Pending(slot)) => requests.slots.handle(slot),
-            Ok(Ticket::Done(status)) => requests.slots.insert_with(|| status.into()).1,
+        let slot = match requests.start(direction, start) {
+            Ok(Ticket::Pending(slot)) => slot,
+            Ok(Ticket::Done(status)) => requests.slots.insert_with(|| status.into()).0,
             Err(cut @ mtl_core::Error::Truncated { .. }) => {
-                requests.slots.insert(Slot::Failed(cut.into())).1
+                requests.slots.insert(Slot::Failed(cut.into())).0
             }
             Err(error) => return Err(error.into()),
         };
-        Ok(Request(handle ^ self.job.salt))
+        Ok(Request(requests.slots.publish(slot) ^ self.job.salt))
     }
 
     /// Waits for a request, and gives up on it once the time is up. Either way its buffer is free.
@@ -301,44 +313,5 @@ impl<S: Sharing> Raw<'_, S> {
     #[cold]
     fn timed_out(&self, error: fn(Duration) -> Error) -> Error {
         error(self.timeout.unwrap_or_default())
-    }
-}
-
-impl<S: Sharing> Group<'_, S> {
-    /// Starts a collective on untyped memory.
-    ///
-    /// # Safety
-    ///
-    /// The buffers must stay, and be left alone, until the request is finished.
-    #[inline(always)]
-    pub unsafe fn start_raw(&self, call: &Call<'_>, buffers: Buffers) -> Request {
-        // SAFETY: the caller's promise.
-        let flight = unsafe { self.launch_call(|| Ok((*call, buffers)), None) };
-        Request(self.job.lock().requests.slots.insert(Slot::Collective(flight)).1 ^ self.job.salt)
-    }
-
-    /// Runs a collective on untyped memory.
-    ///
-    /// # Safety
-    ///
-    /// The buffers must be as the call says.
-    #[inline(always)]
-    pub unsafe fn run_raw(&self, call: &Call<'_>, buffers: Buffers) -> Result<()> {
-        // SAFETY: the caller's promise, and it lands before this returns.
-        self.job.land(unsafe { self.launch_call(|| Ok((*call, buffers)), None) })
-    }
-
-    /// Takes this member's turn in a collective that it cannot make, so that the others get an
-    /// error and do not wait. With `waits`, it returns once they have been told.
-    #[cold]
-    pub fn refuse(&self, waits: bool) {
-        let refusal = || Err(matchwire_collectives::Error::Refused(self.job.rank.into()));
-        // SAFETY: there are no buffers.
-        match unsafe { self.launch_call(refusal, None) } {
-            Flight::Pending(slot) if !waits => {
-                self.job.lock().requests.collectives.abandon(slot, ())
-            }
-            flight => drop(self.job.land(flight)),
-        }
     }
 }

@@ -8,8 +8,8 @@ const STREAK: u32 = 64;
 
 #[derive(Default)]
 pub(super) struct Focus {
-    /// The last connections to deliver, the latest first.
-    recent: [Option<usize>; 2],
+    /// The last connections to deliver, the latest first. Any two will do to begin with.
+    recent: [usize; 2],
     /// How many reads in a row have come from `recent`, and how many from its first alone.
     streak: u32,
     solo: u32,
@@ -21,12 +21,12 @@ impl Focus {
     /// Notes that a connection has delivered. Returns whether [`Self::direct`] has changed.
     #[inline]
     pub fn note(&mut self, slot: usize) -> bool {
-        if self.recent[0] != Some(slot) {
-            self.streak *= u32::from(self.recent[1] == Some(slot));
-            (self.recent, self.solo) = ([Some(slot), self.recent[0]], 0);
+        if self.recent[0] != slot {
+            self.streak *= u32::from(self.recent[1] == slot);
+            (self.recent, self.solo) = ([slot, self.recent[0]], 0);
         }
         (self.streak, self.solo) = (STREAK.min(self.streak + 1), STREAK.min(self.solo + 1));
-        let [latest, other] = self.recent;
+        let [latest, other] = self.recent.map(Some);
         let direct = match (self.streak, self.solo) {
             (_, STREAK) => [latest, None],
             (STREAK, _) => [latest.max(other), latest.min(other)],

@@ -101,7 +101,9 @@ impl Connector {
         let at = |port: u32| {
             SocketAddr::new(Ipv6Addr::from(address.path.gid).to_canonical(), port as u16)
         };
-        self.knockers.entry(peer).or_insert_with(|| Knocker::new(at(address.number >> 16)));
+        self.knockers
+            .entry(peer)
+            .or_insert_with(|| Knocker::new(at(address.number >> 16), self.timeout));
         if call.attempt.is_none() {
             let id = self.listener.resolve(at(address.number))?;
             self.peers_by_id.insert(id.key(), peer);
@@ -129,7 +131,7 @@ impl Connector {
             }
         }
         for (&peer, knocker) in &mut self.knockers {
-            if knocker.poll(&self.listener, Instant::now()) >= self.timeout {
+            if knocker.is_deserted(&self.listener) {
                 host.on_failed(peer, &format!("its host has not answered for {:?}", self.timeout));
             }
         }

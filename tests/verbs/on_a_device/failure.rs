@@ -5,7 +5,7 @@ use std::{process, thread};
 
 use matchwire::{Job, Rank, Result, Tag};
 
-use crate::support::wait_for_stopped_ranks;
+use crate::support::waiting::wait_for_stopped_ranks;
 use crate::{job, job_of, pass};
 
 /// A prefix that runs the job with these settings, through rdma_cm and then by GID.

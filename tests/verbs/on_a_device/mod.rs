@@ -8,6 +8,7 @@ use std::{env, ptr};
 use matchwire::mtl_core::Mtl;
 use matchwire::{ANY_SOURCE, Backend, JobShape, Rank, Settings, Tag, open_endpoint};
 
+use crate::support::waiting::sleep_for_a_second;
 use crate::{LARGE, job, on_roce, pass, windows, windows_job};
 
 #[test]
@@ -93,4 +94,9 @@ fn sends_to_oneself_do_not_starve_a_peer() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn an_idle_rank_is_seldom_woken() {
+    job("", sleep_for_a_second);
 }

@@ -25,6 +25,8 @@ use crate::{os, watchdog};
 
 /// Small, so that senders often run out of credit.
 const BUDGET: usize = 1 << 20;
+/// How often the memory is measured.
+const SAMPLES: u32 = 200;
 /// What the allocator, and a back end's queues, may first touch after the early measurement.
 const SLACK: usize = 8 << 20;
 const SLACK_FOR_EACH_PEER: usize = 2 << 20;
@@ -60,7 +62,7 @@ pub struct Soaked {
     pub messages: u64,
     /// How long rank 0 took.
     pub elapsed: Duration,
-    /// Each rank's resident bytes, after a fifth of the time and at the end.
+    /// Each rank's resident bytes: the most in the first fifth of the time, and the least in the last.
     pub memory: Vec<[usize; 2]>,
     /// What this rank's back ends carried, by name.
     pub traffic: Vec<(&'static str, Traffic)>,
@@ -133,17 +135,21 @@ pub fn soak<M: Mtl + Send>(
 }
 
 fn play<M: Mtl + Send>(desk: &Desk<M>, soak: &Soak, epochs: &AtomicU64) -> Tally {
-    let (start, mut messages, mut early) = (Instant::now(), 0, None);
+    let (start, mut messages, mut samples) = (Instant::now(), 0, Vec::new());
     loop {
         let epoch = Epoch { seed: soak.seed, number: epochs.load(Ordering::Relaxed) };
         messages += play_lanes(desk, epoch);
-        if start.elapsed() >= soak.duration / 5 {
-            early.get_or_insert_with(os::retained_bytes);
+        let is_last = round::close_epoch(desk, epoch, start.elapsed() >= soak.duration);
+        if is_last || start.elapsed() >= soak.duration / SAMPLES * samples.len() as u32 {
+            samples.push(os::retained_bytes());
         }
-        if round::close_epoch(desk, epoch, start.elapsed() >= soak.duration) {
-            let late = os::retained_bytes();
-            let millis = start.elapsed().as_millis() as u64;
-            return Tally { messages, millis, memory: [early.unwrap_or(late), late] };
+        if is_last {
+            // The allocator's arenas swing by several MiB, and only a leak lifts the troughs past the peaks.
+            let fifth = samples.len().div_ceil(5);
+            let (early, late) =
+                (samples[..fifth].iter().max(), samples.iter().rev().take(fifth).min());
+            let memory = [early, late].map(|bytes| *bytes.expect("there is a sample"));
+            return Tally { messages, millis: start.elapsed().as_millis() as u64, memory };
         }
         epochs.fetch_add(1, Ordering::Relaxed);
     }
@@ -165,7 +171,7 @@ fn print(soaked: &Soaked, is_flat: bool) -> io::Result<()> {
     let mut out = io::stdout().lock();
     for (rank, memory) in soaked.memory.iter().enumerate() {
         let [early, late] = memory.map(|bytes| bytes as f64 / f64::from(1 << 20));
-        writeln!(out, "rank {rank}: {early:.1} MiB early, {late:.1} MiB at the end")?;
+        writeln!(out, "rank {rank}: {early:.1} MiB early, {late:.1} MiB late")?;
     }
     if is_flat { writeln!(out, "{soaked}") } else { Ok(()) }
 }

@@ -131,7 +131,7 @@ fn a_soak_passes_on_any_number_of_ranks() {
     for ranks in [1, 2, 3, 7] {
         let job = job(ranks, "", "soak 0.3");
         job.require(job.code == Some(0) && job.out.ends_with(" s, 0 failed\n"));
-        job.require(job.out.matches(" MiB at the end\n").count() == ranks);
+        job.require(job.out.matches(" MiB late\n").count() == ranks);
     }
 }
 

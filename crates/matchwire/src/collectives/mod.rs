@@ -22,6 +22,7 @@ mod collective;
 mod group;
 mod ledger;
 mod nonblocking;
+mod untyped;
 
 pub use datatype::reduce::{Located, LongDouble, Op, Reducible};
 pub use matchwire_collectives::{Algorithm, Error, GroupOptions, Kind};

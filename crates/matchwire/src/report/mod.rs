@@ -89,6 +89,8 @@ impl Reporter {
 
     fn bits(&self, pattern: Pattern) -> String {
         let (bits, ignore) = (pattern.bits(), pattern.ignore());
+        let mask = if ignore == 0 { String::new() } else { format!(" ignoring {ignore:#x}") };
+        let raw = format!("bits {:#x}{mask}", bits.get());
         match (Service::owning(bits), self.layout) {
             (Some(Service::OneSided), _) => "for one-sided operations".into(),
             (Some(Service::Collectives), _) => "for a collective".into(),
@@ -100,10 +102,9 @@ impl Reporter {
                 } else {
                     format!("tag {}", layout.tag(bits).0)
                 };
-                format!("context {}, {tag}", layout.context(bits).0)
+                format!("context {}, {tag}, {raw}", layout.context(bits).0)
             }
-            (None, None) if ignore == 0 => format!("bits {bits:?}"),
-            (None, None) => format!("bits {bits:?} ignoring {ignore:#x}"),
+            (None, None) => raw,
         }
     }
 }

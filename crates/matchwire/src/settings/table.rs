@@ -168,8 +168,8 @@ pub const TABLE: &[Setting] = &[
     },
     Setting {
         name: "MATCHWIRE_REPORT_SIGNAL",
-        default: "USR2",
-        help: "The signal on which a rank prints its pending sends, receives and unexpected messages: `USR1`, `USR2`, `URG`, `QUIT` or `none`. A program's own handler for it is left in place.",
+        default: "URG",
+        help: "The signal on which a rank prints its pending sends, receives and unexpected messages: `URG`, `USR1`, `USR2`, `QUIT` or `none`. Only the first ends no other process that it reaches. A program's own handler for it is left in place.",
         apply: |settings, text| signal(text).map(|signal| settings.report_signal = signal),
     },
     Setting {
