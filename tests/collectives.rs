@@ -1,7 +1,5 @@
 //! Collectives between real processes. A test of the library runs as each rank of a job.
 
-mod support;
-
 use std::{mem, process, thread};
 
 use matchwire::collectives::{
@@ -9,7 +7,8 @@ use matchwire::collectives::{
 };
 use matchwire::one_sided::Filter;
 use matchwire::{Error, Rank, Result, Tag};
-use support::{Run, job, matchwire};
+
+use crate::support::{Run, job, matchwire};
 
 #[track_caller]
 fn message<T>(result: Result<T>) -> String {

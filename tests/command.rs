@@ -1,11 +1,9 @@
 //! The `matchwire` command, as a user meets it.
 
-mod support;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use support::{MATCHWIRE, Run, limited, matchwire, root};
+use crate::support::{MATCHWIRE, Run, limited, matchwire, root};
 
 #[test]
 fn the_transport_conforms() {

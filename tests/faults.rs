@@ -1,7 +1,5 @@
 //! Ranks of the library that are stopped, hung, asleep or spied on.
 
-mod support;
-
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,8 +8,11 @@ use std::{env, fs, thread};
 use matchwire::collectives::{Collective, Op, Owned};
 use matchwire::one_sided::{Descriptor, Filter, Ids};
 use matchwire::{ANY_TAG, Job, Rank, Result, SendMode, Tag};
-use support::waiting::{report_of_hung, sleep_for_a_second, sleep_until, wait_for_stopped_ranks};
-use support::{Run, example, job, matchwire, numbers, wrapped_job};
+
+use crate::support::waiting::{
+    report_of_hung, sleep_for_a_second, sleep_until, wait_for_stopped_ranks,
+};
+use crate::support::{Run, example, job, matchwire, numbers, wrapped_job};
 
 fn job_on_each_back_end(ranks: u32, body: impl Fn(Job) -> Result<()>) {
     let timeouts = ["MATCHWIRE_TCP_CONNECT_TIMEOUT=1", "MATCHWIRE_TCP_DEAD_HOST_TIMEOUT=2"];

@@ -1,8 +1,7 @@
 //! Jobs over TCP, across hosts, and with many ranks. The hosts are network namespaces.
 
 #[path = "../mtl-tcp/tests/support/hosts.rs"]
-mod hosts;
-mod support;
+mod namespaces;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -11,9 +10,10 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, thread};
 
-use hosts::Host;
 use matchwire::{Rank, Tag};
-use support::{MATCHWIRE, OpenMpi, Ran, Run, compile, example, limited, matchwire};
+use namespaces::Host;
+
+use crate::support::{MATCHWIRE, OpenMpi, Ran, Run, compile, example, limited, matchwire};
 use tempfile::TempDir;
 
 /// Two hosts on one wire. The test's thread is left on the first.

@@ -2,8 +2,6 @@
 //!
 //! Each test starts its own program again under `matchwire run`, where it runs as one rank.
 
-mod support;
-
 use std::fs::File;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
@@ -16,7 +14,8 @@ use matchwire::raw::Request;
 use matchwire::{
     ANY_SOURCE, ANY_TAG, Context, Envelope, Error, Job, LaidOut, Rank, Result, SendMode, Tag,
 };
-use support::{Run, example, job, matchwire, numbers, root, wrapped_job};
+
+use crate::support::{Run, example, job, matchwire, numbers, root, wrapped_job};
 
 /// Past the eager limit.
 const LARGE: usize = 1 << 20;
@@ -292,7 +291,7 @@ fn leaving_frees_every_mapping_and_descriptor() {
         let rings =
             fs::read_to_string("/proc/self/maps").unwrap().matches("memfd:matchwire").count();
         let files = fs::read_dir("/proc/self/fd").unwrap();
-        (rings, Vec::from_iter(files.map(|file| fs::read_link(file.unwrap().path()).unwrap())))
+        (rings, Vec::from_iter(files.filter_map(|file| fs::read_link(file.ok()?.path()).ok())))
     };
     let before = held();
     job(2, |job| {

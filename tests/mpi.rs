@@ -1,11 +1,9 @@
 //! Unmodified MPI programs under `matchwire mpirun`. The programs are in `tests/mpi`.
 
-mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use support::{
+use crate::support::{
     MATCHWIRE, OpenMpi, Ran, Run, compile, limited, matchwire, mpirun, mpirun_on_each, root,
 };
 

@@ -1,11 +1,9 @@
 //! The situations in which transports break, through Open MPI on shared memory and on TCP.
 
-mod support;
-
 use std::process::Command;
 
-use support::waiting::report_of_hung;
-use support::{MATCHWIRE, OpenMpi, Run, compile, limited, mpirun, mpirun_on_each};
+use crate::support::waiting::report_of_hung;
+use crate::support::{MATCHWIRE, OpenMpi, Run, compile, limited, mpirun, mpirun_on_each};
 
 /// Each back end and each component, in two jobs.
 fn across() -> [Command; 2] {

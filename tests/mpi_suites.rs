@@ -1,11 +1,9 @@
 //! Test suites that others wrote for MPI, under `matchwire mpirun`. `tests/run` installs them.
 
-mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use support::{Ran, Run, compile, mpirun_on_each};
+use crate::support::{Ran, Run, compile, mpirun_on_each};
 use tempfile::TempDir;
 
 fn scalapack() -> PathBuf {

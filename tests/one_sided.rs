@@ -1,13 +1,12 @@
 //! The safe one-sided interface between real processes. The conformance suite has its contract.
 
-mod support;
-
 use std::time::Duration;
 use std::{fs, mem, process, thread};
 
 use matchwire::one_sided::{Change, Descriptor, Filter, Ids, Word};
 use matchwire::{Error, Job, Rank, Result, Sharing, Tag};
-use support::{Run, example, job, matchwire, numbers};
+
+use crate::support::{Run, example, job, matchwire, numbers};
 
 fn swap(job: &Job<impl Sharing>, mine: Descriptor) -> Result<Descriptor> {
     let other = Rank(job.rank().0 ^ 1);

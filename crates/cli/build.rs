@@ -42,7 +42,11 @@ fn main() {
     // Cargo lists every source of the plug-in in a makefile rule, with spaces escaped.
     let rule = fs::read_to_string(plugin.with_extension("d")).expect("cargo writes the rule");
     for source in rule.trim().replace("\\ ", "\0").split(' ').skip(1) {
-        println!("cargo::rerun-if-changed={}", source.replace('\0', " "));
+        let source = source.replace('\0', " ");
+        // What that build has just generated would count as changed the next time.
+        if !Path::new(&source).starts_with(&build_folder) {
+            println!("cargo::rerun-if-changed={source}");
+        }
     }
     for manifest in ["Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace.join(manifest).display());

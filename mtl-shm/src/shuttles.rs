@@ -11,11 +11,14 @@ use crate::cpu;
 use crate::ring::Memory;
 use crate::segment::Segment;
 
-/// How many a wide ring brings with it, in its own segment.
+/// How many a wide ring brings with it, in its own segment. With any more, a rank with two neighbours
+/// could touch over 4 MiB.
+const BLOCKS: u32 = 24;
+/// The numbers that each segment of a pair has for them.
 const PER_SEGMENT: u32 = u64::BITS / 2;
 pub(crate) const LEN: usize = 16 << 10;
 const START: usize = Segment::WIDE.start + Segment::WIDE.len;
-pub(crate) const END: usize = START + PER_SEGMENT as usize * LEN;
+pub(crate) const END: usize = START + BLOCKS as usize * LEN;
 
 /// The two segments that join this process to a peer, as far as they exist.
 #[derive(Clone, Copy)]
@@ -29,7 +32,7 @@ impl Pair<'_> {
     fn place(self, first: u32, len: usize) -> Option<(*mut [u8], u64)> {
         let segment = (*[self.incoming, self.outgoing].get((first / PER_SEGMENT) as usize)?)?;
         let start = START + (first % PER_SEGMENT) as usize * LEN;
-        (len <= END - start).then(|| (segment.slice(start..start + len), run(len) << first))
+        (start + len <= END).then(|| (segment.slice(start..start + len), run(len) << first))
     }
 }
 
@@ -45,7 +48,7 @@ pub(crate) struct Shuttles(u64);
 impl Shuttles {
     /// Adds those of the outgoing segment. It must be called once at most.
     pub fn launch(&mut self) {
-        self.0 |= u64::MAX << PER_SEGMENT;
+        self.0 |= ((1 << BLOCKS) - 1) << PER_SEGMENT;
     }
 
     /// Copies a payload into a run of blocks, if there is one, and returns the number of the first.
@@ -96,7 +99,7 @@ mod tests {
 
         let out = ours.load(here, text(b"ping").piece(0..4)).unwrap();
         assert_eq!(read(theirs.unload(there, out, 4)), b"ping");
-        for (number, len) in [(out, 4), (63, LEN + 1), (0, 4), (64, 4)] {
+        for (number, len) in [(out, 4), (55, LEN + 1), (56, 4), (0, 4), (64, 4)] {
             assert!(theirs.unload(there, number, len).is_none());
         }
         let back = theirs.load(there, text(b"pong").piece(0..4)).unwrap();

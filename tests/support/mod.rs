@@ -94,9 +94,9 @@ pub fn job(ranks: u32, body: impl FnOnce(matchwire::Job) -> matchwire::Result<()
     wrapped_job(&[], ranks, body);
 }
 
-/// One of the `matchwire` crate's, which `tests/run` builds.
+/// One of the `matchwire` crate's, as its own tests have built it.
 pub fn example(name: &str) -> PathBuf {
-    Path::new(MATCHWIRE).with_file_name("examples").join(name)
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debug").join("examples").join(name)
 }
 
 pub fn host_has_a_device() -> bool {

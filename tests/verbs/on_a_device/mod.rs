@@ -19,8 +19,7 @@ fn conforms_on_roce() {
 
 #[test]
 fn conforms_when_connecting_by_gid() {
-    let script =
-        "MATCHWIRE_VERBS_CONNECT=gid MATCHWIRE_VERBS_CONNECT_TIMEOUT=5 matchwire conformance";
+    let script = "MATCHWIRE_VERBS_CONNECT=gid MATCHWIRE_VERBS_CONNECT_TIMEOUT=3 MATCHWIRE_VERBS_DEAD_HOST_TIMEOUT=4 matchwire conformance";
     on_roce(script, &[]).exits(0).prints(" passed, 0 failed\n");
 }
 
