@@ -1,11 +1,12 @@
 //! Exchanges of fields on the back end. A value is its index, plus its field's number.
 
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::task::Poll;
+use std::thread;
 
 use datatype::reduce::{Op, Reducer, Type};
 use matchwire_exchange::{Call, Card, Device, Draft, Error, Exchanger, Exchanges, Map, Result};
-use mtl_core::{Mtl, Progress, Service};
+use mtl_core::{Mtl, Peer, Progress, Service};
 
 use super::Case;
 use super::failure::lose_last;
@@ -20,12 +21,20 @@ pub const CASES: &[Case] = &[
         .needing_two_ranks(),
 ];
 
-/// Leaked, since a failed case unwinds while the endpoint has its memory.
-struct Player(&'static mut Exchanges);
+struct Player(Exchanges);
+
+impl Drop for Player {
+    fn drop(&mut self) {
+        // A failed case unwinds to here while the endpoint still has its memory.
+        if thread::panicking() {
+            mem::forget(mem::replace(&mut self.0, Exchanges::new(Peer(0))));
+        }
+    }
+}
 
 impl Player {
     fn new(ep: &Endpoint<'_>) -> Self {
-        Self(Box::leak(Box::new(Exchanges::new(ep.me))))
+        Self(Exchanges::new(ep.me))
     }
 
     #[track_caller]
@@ -34,10 +43,16 @@ impl Player {
         ep: &mut Endpoint<'_>,
         mut poll: impl FnMut(&mut Exchanges, &mut dyn Mtl) -> Poll<T>,
     ) -> T {
+        let mut result = None;
         ep.retry("an exchange", |ep| {
             loop {
-                if let Poll::Ready(result) = poll(self.0, ep.mtl()) {
-                    return Some(result);
+                if result.is_none()
+                    && let Poll::Ready(ready) = poll(&mut self.0, ep.mtl())
+                {
+                    result = Some(ready);
+                }
+                if result.is_some() && self.0.is_idle() {
+                    return result.take();
                 }
                 match ep.mtl().progress() {
                     Progress::Completed(done) => {
@@ -52,14 +67,14 @@ impl Player {
     }
 
     fn map(&mut self, ep: &mut Endpoint<'_>, held: &[u64], wanted: &[u64]) -> Result<Map> {
-        let draft = Draft::new(self.0, held.into(), wanted.into());
+        let draft = Draft::new(&mut self.0, held.into(), wanted.into());
         // The allgather makes no progress, which another rank's last message may need.
         ep.barrier();
         let cards = ep.allgather(bytemuck::bytes_of(&draft.card()));
         let cards: Vec<Card> =
             cards.iter().map(|card| bytemuck::pod_read_unaligned(card)).collect();
         let mut setup = draft.start(&cards)?;
-        // SAFETY: there is one endpoint, and the exchanges outlive it.
+        // SAFETY: there is one endpoint, and the exchanges are dropped only once they are idle.
         self.wait(ep, |exchanges, mtl| unsafe { setup.poll(exchanges, mtl) })
     }
 
@@ -80,7 +95,7 @@ impl Player {
         let call = Call { transform: None, reducer, lends: true };
         // SAFETY: as in `map`, and all that is lent is dropped only after the end.
         let result = unsafe {
-            exchanger.begin(self.0, ep.mtl(), call, inputs, outputs)?;
+            exchanger.begin(&mut self.0, ep.mtl(), call, inputs, outputs)?;
             self.wait(ep, |exchanges, _| exchanger.end(exchanges))
         };
         let (_, [_, outputs]) = ManuallyDrop::into_inner(lent);

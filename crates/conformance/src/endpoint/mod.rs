@@ -188,3 +188,13 @@ impl<'a> Endpoint<'a> {
         }
     }
 }
+
+impl Drop for Endpoint<'_> {
+    fn drop(&mut self) {
+        self.mtl = None;
+        if let Some(rma) = self.rma.take() {
+            // SAFETY: the endpoint has just been dropped, and the case is over.
+            unsafe { rma.drop_after_endpoint() };
+        }
+    }
+}

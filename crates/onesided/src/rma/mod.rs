@@ -233,6 +233,16 @@ impl Rma {
         Ok(mtl.iprobe(Follower::Answer.pattern(0, peer)).map(drop)?)
     }
 
+    /// Drops it and frees all that it has, even what the endpoint was still using.
+    ///
+    /// # Safety
+    ///
+    /// The endpoint must have been dropped, and no allocated region may be used again.
+    pub unsafe fn drop_after_endpoint(mut self) {
+        (self.inbox, self.tasks) = Default::default();
+        (self.operations, self.regions) = (Table::new(0), Table::new(0));
+    }
+
     /// Whether a peer is waiting for an answer. A process that makes its `Rma` only when it needs
     /// one asks now and then, as a wrong descriptor can name any process.
     pub fn is_called_for<M: Mtl + ?Sized>(mtl: &mut M) -> bool {
