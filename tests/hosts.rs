@@ -231,7 +231,7 @@ fn a_job_on_one_host_listens_only_on_loopback() {
     for backend in ["auto", "tcp"] {
         let mut job = matchwire(&["run", "-n", "2"]);
         job.arg(std::env::current_exe().unwrap())
-            .args(["--exact", "a_job_on_one_host_listens_only_on_loopback"]);
+            .args(["--exact", thread::current().name().unwrap()]);
         let ran = job.env("MATCHWIRE_BACKEND", backend).run();
         let sockets: Vec<_> =
             ran.exits(0).stdout.lines().filter(|line| line.contains(":*")).collect();

@@ -149,9 +149,9 @@ impl OpenMpi {
 
     /// Builds a C file of `tests/mpi`.
     pub fn compile(self, name: &str, options: &[&str]) -> PathBuf {
-        // A file for each test, so that none is rewritten while it runs.
-        let built = Path::new(env!("CARGO_TARGET_TMPDIR"))
-            .join(format!("{}-{name}-{self:?}", std::thread::current().name().unwrap()));
+        // A file for each test, so that none is rewritten while it runs. A search path takes no colon.
+        let test = std::thread::current().name().unwrap().replace("::", "-");
+        let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{name}-{self:?}"));
         let mut compiler = self.chosen_for(limited("mpicc"));
         compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]).args(options);
         compiler
